@@ -1,0 +1,1 @@
+"""Photos in, panoramas out: everything that touches a file."""

@@ -1,0 +1,85 @@
+"""Photos, and the pixels that are read from them or written for them."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from stitcher.arrays import Floats, Mask, Pixels
+from stitcher.geometry.box import Box
+
+
+@dataclass(frozen=True)
+class Photo:
+    """What a photo's header says. Pixels are read when a stage needs them."""
+
+    id: int
+    name: str  # as the user gave it
+    source: Path | Pixels = field(repr=False, compare=False)
+    width: int  # upright
+    height: int
+    orientation: int = 1  # EXIF's: how the stored pixels were turned to make them upright
+    camera: str = ""  # equal for photos that EXIF says were taken with one camera, lens and zoom
+    focal_hint: float | None = None  # EXIF's focal length in pixels; may be wrong
+    taken: float | None = None  # seconds, by the camera's clock
+    place: tuple[float, float] | None = None  # latitude and longitude in degrees
+
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, self.width, self.height)
+
+
+@dataclass(frozen=True)
+class PixelFormat:
+    """The form into which all photos of one panorama are read, and in which it is rendered."""
+
+    channels: int = 3  # 1 or 3
+    bits: int = 8  # 8 or 16
+    profile: bytes | None = field(default=None, repr=False)  # ICC
+
+    @property
+    def dtype(self) -> type[np.uint8] | type[np.uint16]:
+        return np.uint8 if self.bits == 8 else np.uint16
+
+
+@dataclass(frozen=True)
+class Raster:
+    """Upright pixels of a photo, or of a part of it, at some resolution."""
+
+    pixels: Pixels
+    step: float = 1  # photo pixels per pixel here
+    origin: tuple[float, float] = (0, 0)  # where the centre of pixel (0, 0) lies in the photo
+    opaque: Mask | None = None  # None if every pixel is
+
+    def from_photo(self, points: Floats) -> Floats:
+        """Photo coordinates (..., 2) as coordinates in `pixels`."""
+        return (points - np.array(self.origin, points.dtype)) / self.step
+
+    def to_photo(self, points: Floats) -> Floats:
+        return points.astype(float) * self.step + self.origin
+
+
+@dataclass(frozen=True)
+class Sphere:
+    """Where an equirectangular picture lies in the picture of the whole sphere, in pixels."""
+
+    full_width: int
+    full_height: int
+    left: int
+    top: int
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image whose pixels are made as a writer pulls them."""
+
+    width: int
+    height: int
+    format: PixelFormat
+    # Called once. Yields C-contiguous (rows, width, channels) strips from the top down, with a last channel of
+    # alpha if asked for it. Closing the generator stops the work.
+    strips: Callable[[bool], Generator[Pixels, None, None]]
+    has_gaps: bool = False  # some pixels may be covered by no photo; those are black and transparent
+    scale: float = 1  # its pixels per photo pixel
+    sphere: Sphere | None = None
