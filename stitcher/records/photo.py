@@ -1,6 +1,6 @@
 """Photos, and the pixels that are read from them or written for them."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +24,11 @@ class Photo:
     focal_hint: float | None = None  # EXIF's focal length in pixels; may be wrong
     taken: float | None = None  # seconds, by the camera's clock
     place: tuple[float, float] | None = None  # latitude and longitude in degrees
+    channels: int = 3  # 1 or 3, not counting alpha
+    bits: int = 8  # 8 or 16
+    profile: bytes | None = field(default=None, repr=False)  # ICC, of the grey or RGB pixels
+    resolution: float | None = None  # pixels per millimetre of the print or scan
+    tags: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)  # EXIF, by name
 
     @property
     def box(self) -> Box:
@@ -37,6 +42,7 @@ class PixelFormat:
     channels: int = 3  # 1 or 3
     bits: int = 8  # 8 or 16
     profile: bytes | None = field(default=None, repr=False)  # ICC
+    spare_bits: int = 0  # top bits that no 16-bit photo uses (4 for 12-bit data); reading scales up to the full range
 
     @property
     def dtype(self) -> type[np.uint8] | type[np.uint16]:

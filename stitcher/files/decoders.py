@@ -1,0 +1,140 @@
+"""Picks the library that reads a file. Whichever it is, the result is a libvips image as stored, with its metadata."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from stitcher.errors import StitchError
+from stitcher.files import vips
+
+RAW_SUFFIXES = frozenset(
+    {".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".iiq", ".kdc", ".mef", ".mos", ".mrw", ".nef"}
+    | {".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw"}
+)
+LARGEST_JPEG_SHRINK = 8
+EXIF_DIRECTORIES = (0x8769, 0x8825)  # Exif and GPS
+TIFF_TEXT_TAGS = (0x010F, 0x0110, 0x0131, 0x013B, 0x8298)  # Make, Model, Software, Artist, Copyright
+MAKER_NOTE = 0x927C
+ORIENTATION_FROM_RAW_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turns whatever a decoder raises into an error that names the photo."""
+    try:
+        yield
+    except (StitchError, MemoryError):
+        raise
+    except Exception as error:  # each library has classes of its own, and some are imported late
+        raise StitchError(
+            f"{name} cannot be read ({vips.cause_of(error)}). Use an intact copy of it, or leave it out."
+        ) from error
+
+
+def kind_of(path: Path) -> str:
+    """One of jpeg, png, tiff, webp, avif, heic and raw, by the file's content; empty for anything else."""
+    loader = vips.loader_for(path)
+    if loader in ("tiff", "") and path.suffix.lower() in RAW_SUFFIXES:  # most RAW files pass for TIFFs
+        return "raw"
+    if loader == "heif":
+        import pillow_heif
+
+        return "avif" if pillow_heif.get_file_mimetype(path) == "image/avif" else "heic"
+    if loader == "uhdr":  # a JPEG with a gain map attached
+        return "jpeg"
+    return loader if loader in ("jpeg", "png", "tiff", "webp") else ""
+
+
+def header(path: Path, kind: str) -> vips.Image:
+    """Has the size, bands and metadata of the photo. Nothing is decoded, and its pixels mean nothing."""
+    if kind == "heic":
+        return _heic_header(path)
+    image = _raw_header(path) if kind == "raw" else decode(path, kind)
+    return _with_tiff_exif(image, path) if kind in ("tiff", "raw") and vips.loader_for(path) == "tiff" else image
+
+
+def decode(path: Path, kind: str, **options: object) -> vips.Image:
+    """The photo's pixels, to be pulled once from the top down. `options` are for libvips's loader."""
+    if kind == "heic":
+        return _heic_pixels(path)
+    if kind == "raw":
+        return _raw_pixels(path)
+    # libvips's own limits refuse sound files, such as a TIFF in one long strip. Ours are checked on the header.
+    unlimited = {"unlimited": True} if kind in ("tiff", "avif") else {}
+    load = getattr(vips.Image, f"{'heif' if kind == 'avif' else kind}load_source")
+    return load(vips.source_of(path), **({"access": "sequential", "fail_on": "error"} | unlimited | options))
+
+
+def _blank(width: int, height: int, channels: int, bits: int) -> vips.Image:
+    pixel = vips.from_array(np.zeros((1, 1, channels), f"uint{bits}"))
+    return pixel.embed(0, 0, width, height).copy()
+
+
+def _with_tiff_exif(image: vips.Image, path: Path) -> vips.Image:
+    """libvips does not read a TIFF's EXIF, but takes it from Pillow."""
+    from PIL.Image import Exif
+
+    found, kept = Exif(), Exif()
+    with path.open("rb") as file:
+        found.load_from_fp(file)
+        kept.update({tag: found[tag] for tag in TIFF_TEXT_TAGS if tag in found})
+        for directory in EXIF_DIRECTORIES:
+            kept[directory] = {tag: value for tag, value in found.get_ifd(directory).items() if tag != MAKER_NOTE}
+    return _with_exif(image, kept.tobytes())
+
+
+def _with_exif(image: vips.Image, exif: bytes) -> vips.Image:
+    """The image keeps its orientation and resolution, which libvips would otherwise reset from the new tags."""
+    parsed = vips.Image.black(1, 1).copy()
+    parsed.set_type(vips.BLOB, "exif-data", exif)
+    image = image.copy()
+    for field in parsed.get_fields():
+        if field.startswith("exif-ifd"):
+            image.set_type(vips.TEXT, field, parsed.get(field))
+    return image
+
+
+def _heic_header(path: Path) -> vips.Image:
+    import pillow_heif
+
+    heic = pillow_heif.open_heif(path, convert_hdr_to_8bit=False)
+    channels = 1 if heic.mode.startswith(("L", "I")) else 3
+    width, height = heic.size
+    image = _blank(width, height, channels, 16 if heic.info["bit_depth"] > 8 else 8)
+    if profile := heic.info.get("icc_profile"):
+        image.set_type(vips.BLOB, "icc-profile-data", profile)
+    return _with_exif(image, heic.info["exif"]) if heic.info.get("exif") else image  # libheif turns it upright
+
+
+def _heic_pixels(path: Path) -> vips.Image:
+    import pillow_heif
+
+    return vips.from_array(np.ascontiguousarray(pillow_heif.open_heif(path, convert_hdr_to_8bit=False)))
+
+
+def _rawpy(path: Path) -> ModuleType:
+    try:
+        import rawpy
+    except ImportError:
+        raise StitchError(f"{path} is a camera RAW file. To read those, run: pip install rawpy") from None
+    return rawpy  # type: ignore[no-any-return]
+
+
+def _raw_header(path: Path) -> vips.Image:
+    with _rawpy(path).RawPy() as raw:
+        raw.open_file(str(path))
+        image = _blank(raw.sizes.width, raw.sizes.height, 3, 16)
+        image.set_type(vips.INTEGER, "orientation", ORIENTATION_FROM_RAW_FLIP[raw.sizes.flip])
+    return image
+
+
+def _raw_pixels(path: Path) -> vips.Image:
+    with _rawpy(path).imread(str(path)) as raw:
+        # No brightening by the photo's own histogram, which would differ from one photo to the next.
+        srgb_curve = (2.4, 12.92)
+        return vips.from_array(
+            raw.postprocess(use_camera_wb=True, no_auto_bright=True, gamma=srgb_curve, output_bps=16, user_flip=0)
+        )

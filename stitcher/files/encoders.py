@@ -1,0 +1,93 @@
+"""The formats that a panorama can be written in: what each can hold, and how libvips is asked for it."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from stitcher.errors import StitchError
+from stitcher.files import vips
+from stitcher.files.limits import MAX_CANVAS_SIDE
+from stitcher.files.signature import DZI_SIGNATURE
+
+FULL_CHROMA_QUALITY = 95  # from here up, colour is stored at full resolution, at half as much time and size again
+DEFLATE_LEVEL = 1  # higher levels take several times as long, to make a photo a few percent smaller
+CLASSIC_TIFF_BYTES = 4_000_000_000  # offsets end at 2³², and deflate can add a little to noise
+TIFF_TILE = 256  # pixels
+
+
+@dataclass(frozen=True)
+class Encoder:
+    name: str
+    save: Callable[[vips.Image, Path, int], None]  # the image, the path and the quality
+    max_side: int = MAX_CANVAS_SIDE
+    has_alpha: bool = True
+    has_16_bits: bool = False
+    has_exif: bool = True  # that libvips can write
+
+
+def _save_jpeg(image: vips.Image, path: Path, quality: int) -> None:
+    subsample = "on" if quality < FULL_CHROMA_QUALITY else "off"
+    image.jpegsave_target(vips.target_of(path), Q=quality, subsample_mode=subsample)
+
+
+def _save_png(image: vips.Image, path: Path, quality: int) -> None:
+    image.pngsave_target(vips.target_of(path), compression=DEFLATE_LEVEL, filter="up")
+
+
+def _save_tiff(image: vips.Image, path: Path, quality: int) -> None:
+    samples = (image.width + TIFF_TILE) * (image.height + TIFF_TILE) * image.bands
+    image.tiffsave_target(
+        vips.target_of(path),
+        compression="deflate",
+        level=DEFLATE_LEVEL,
+        tile=True,
+        tile_width=TIFF_TILE,
+        tile_height=TIFF_TILE,
+        bigtiff=samples * (2 if image.format == "ushort" else 1) > CLASSIC_TIFF_BYTES,
+    )
+
+
+def _save_webp(image: vips.Image, path: Path, quality: int) -> None:
+    image.webpsave_target(vips.target_of(path), Q=quality, effort=2)
+
+
+def _save_avif(image: vips.Image, path: Path, quality: int) -> None:
+    image.heifsave_target(vips.target_of(path), Q=quality, compression="av1", effort=1)
+
+
+def _save_deep_zoom(image: vips.Image, path: Path, quality: int) -> None:
+    # libvips would read options and a suffix into the user's name.
+    plain = path.with_name("pyramid.dzi")
+    image.dzsave(os.fsencode(plain.with_suffix("")), Q=quality, keep="icc")
+    (tiles_of(plain) / "vips-properties.xml").unlink(missing_ok=True)  # holds the time of writing
+    tiles_of(plain).rename(tiles_of(path))
+    plain.rename(path)
+    with path.open("ab") as file:
+        file.write(DZI_SIGNATURE.encode())
+
+
+def tiles_of(path: Path) -> Path:
+    """The folder in which viewers look for the tiles of a Deep Zoom file."""
+    return path.with_name(f"{path.stem}_files")
+
+
+JPEG = Encoder("JPEG", _save_jpeg, max_side=65_500, has_alpha=False)
+TIFF = Encoder("TIFF", _save_tiff, has_16_bits=True, has_exif=False)
+DEEP_ZOOM = Encoder("Deep Zoom", _save_deep_zoom, has_alpha=False)
+BY_SUFFIX = {
+    ".jpg": JPEG,
+    ".jpeg": JPEG,
+    ".png": Encoder("PNG", _save_png, max_side=1_000_000, has_16_bits=True),  # libpng reads no larger one
+    ".tif": TIFF,
+    ".tiff": TIFF,
+    ".webp": Encoder("WebP", _save_webp, max_side=16_383),
+    ".avif": Encoder("AVIF", _save_avif, max_side=16_384),
+    ".dzi": DEEP_ZOOM,
+}
+
+
+def encoder_for(path: Path) -> Encoder:
+    if encoder := BY_SUFFIX.get(path.suffix.lower()):
+        return encoder
+    raise StitchError(f"{path} names no format that can be written. End it in one of {', '.join(BY_SUFFIX)}.")

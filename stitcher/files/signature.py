@@ -1,0 +1,29 @@
+"""Recognises the panoramas that this program wrote."""
+
+from pathlib import Path
+
+from stitcher.errors import StitchError
+from stitcher.files import decoders, exif
+
+SOFTWARE = "stitch"
+XMP_SIGNATURE = f"<tiff:Software>{SOFTWARE}</tiff:Software>"
+DZI_SIGNATURE = f"<!-- Written by {SOFTWARE} -->\n"
+DZI_SIZE = 4096  # bytes; ours take a few hundred
+
+
+def is_ours(path: Path) -> bool:
+    """False too for a panorama of ours that an editor has since saved under its own name."""
+    try:
+        with decoders.reading(str(path)):
+            if not path.is_file():
+                return False
+            if path.suffix.lower() == ".dzi":
+                return path.stat().st_size < DZI_SIZE and path.read_bytes().endswith(DZI_SIGNATURE.encode())
+            if (kind := decoders.kind_of(path)) in ("", "heic", "raw"):
+                return False
+            image = decoders.header(path, kind)
+            if software := exif.tags_of(image).get("Software"):
+                return software == SOFTWARE
+            return bool(image.get_typeof("xmp-data")) and XMP_SIGNATURE.encode() in image.get("xmp-data")
+    except StitchError:
+        return False

@@ -1,0 +1,56 @@
+"""libvips, set up for this program. Other modules import it from here."""
+
+import os
+from pathlib import Path
+
+import pyvips
+from pyvips import Error, Image, SourceCustom
+
+from stitcher.arrays import Pixels
+
+__all__ = ["Error", "Image", "SourceCustom"]
+
+BLOB, INTEGER, TEXT = pyvips.GValue.blob_type, pyvips.GValue.gint_type, pyvips.GValue.refstr_type
+
+pyvips.concurrency_set(1)  # our own threads take one photo each
+pyvips.cache_set_max(0)  # a cached load would hold memory, and outlive a change to its file
+
+
+def source_of(path: Path) -> pyvips.Source:
+    """Unlike a file name, a source has no syntax: libvips would take `a[1].jpg` to hold options."""
+    return pyvips.Source.new_from_file(os.fsencode(path))
+
+
+def target_of(path: Path) -> pyvips.Target:
+    return pyvips.Target.new_to_file(os.fsencode(path))
+
+
+def loader_for(path: Path) -> str:
+    """The name of libvips's loader for what the file holds, whatever its suffix; empty if there is none."""
+    source = source_of(path)
+    name = pyvips.vips_lib.vips_foreign_find_load_source(source.pointer)
+    if name == pyvips.ffi.NULL:
+        clear_log()
+        return ""
+    return str(pyvips.nickname_find(pyvips.type_from_name(pyvips.ffi.string(name)))).removesuffix("load_source")
+
+
+def from_array(pixels: Pixels) -> Image:
+    """Wraps a C-contiguous array without copying it."""
+    return Image.new_from_array(pixels, interpretation="auto")
+
+
+def cause_of(error: Exception) -> str:
+    """A library's complaint, as a few words to quote in a message."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    text = (error.detail or error.message) if isinstance(error, Error) else str(error)
+    lines = text.strip().splitlines() or ["no cause given"]
+    # Where the system refused, libvips gives its own step first and the reason on a later line.
+    line = next((line for line in lines if line.startswith(("system error", "unix error"))), lines[0])
+    return line.rpartition(": ")[2].rstrip(". ")
+
+
+def clear_log() -> None:
+    """Keeps earlier complaints out of the next error's text."""
+    pyvips.vips_lib.vips_error_clear()

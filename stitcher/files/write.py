@@ -1,0 +1,98 @@
+"""Writes a panorama, and says beforehand whether that can be done without loss."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from stitcher.arrays import Pixels
+from stitcher.errors import StitchError
+from stitcher.files import colour, feed, vips
+from stitcher.files.atomic import replacing
+from stitcher.files.encoders import DEEP_ZOOM, encoder_for, tiles_of
+from stitcher.files.inputs import identity
+from stitcher.files.limits import MAX_CANVAS_PIXELS, MAX_CANVAS_SIDE
+from stitcher.files.metadata import describe
+from stitcher.files.signature import is_ours
+from stitcher.records.photo import Photo, Picture
+
+
+def check_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
+    """Raises unless a panorama can be written to `path` without destroying an input or, unforced, another's file."""
+    encoder = encoder_for(path)
+    names = [name for name in inputs if isinstance(name, str)]
+    try:
+        final = Path(os.path.realpath(path))
+        if not final.parent.is_dir():
+            raise StitchError(f"The folder of {path} does not exist. Create it, or choose another.")
+        if not os.access(final.parent, os.W_OK | os.X_OK):
+            raise StitchError(f"The folder of {path} is not writable. Choose another.")
+        _check_file(path, names, force)
+        if encoder is DEEP_ZOOM:
+            _check_tiles(tiles_of(final), names, may_replace=force or is_ours(path))
+    except OSError as error:
+        raise StitchError(f"{path} cannot be written ({error.strerror}). Choose another name with -o.") from None
+
+
+def _check_file(path: Path, inputs: Sequence[str], force: bool) -> None:
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise StitchError(f"{path} is a folder or a device. Give the name of a file with -o.")
+    if identity(path) in map(identity, inputs):
+        raise StitchError(f"{path} is one of the photos, and is never overwritten. Choose another name with -o.")
+    if not force and path.stat().st_size and not is_ours(path):
+        raise StitchError(f"{path} exists, and stitch did not write it. Choose another name with -o, or add --force.")
+    if not force and not os.access(path, os.W_OK):
+        raise StitchError(f"{path} is write-protected. Choose another name with -o, or add --force.")
+
+
+def _check_tiles(folder: Path, inputs: Sequence[str], may_replace: bool) -> None:
+    if any(Path(os.path.realpath(name)).is_relative_to(folder) for name in inputs):
+        raise StitchError(f"The tiles would replace {folder}, which holds photos. Choose another name with -o.")
+    if not may_replace and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise StitchError(f"{folder} exists, and stitch did not write it. Choose another name with -o, or add --force.")
+
+
+def check_size(path: Path, width: int, height: int) -> None:
+    """Raises if a picture of this size is past the canvas limit, or too large for the format of `path`."""
+    encoder = encoder_for(path)
+    side, area = max(width, height), width * height
+    fit = min((encoder.max_side / side) ** 2 * area, MAX_CANVAS_PIXELS)
+    if fit >= area:
+        return
+    megapixels = 0.98 * fit / 1e6  # a little under, so that no rounding takes it back over
+    remedy = f"--max-megapixels {int(megapixels) if megapixels >= 10 else float(f'{megapixels * 0.95:.2g}')}"
+    size = f"{path} would be {width:,} × {height:,} pixels"
+    if side > MAX_CANVAS_SIDE or area > MAX_CANVAS_PIXELS:
+        limit = f"{MAX_CANVAS_PIXELS // 10**9} gigapixels or {MAX_CANVAS_SIDE:,} a side"
+        raise StitchError(f"{size}, over the limit of {limit}. Add {remedy}, or choose another --projection.")
+    raise StitchError(
+        f"{size}, and {encoder.name} holds at most {encoder.max_side:,} a side. Write a .tif or .dzi, or add {remedy}."
+    )
+
+
+def write_picture(path: Path, picture: Picture, photos: Sequence[Photo], *, quality: int, strip_metadata: bool) -> None:
+    """Encodes the strips as they come. If anything fails, a file already at `path` stays as it was."""
+    check_size(path, picture.width, picture.height)
+    encoder, format = encoder_for(path), picture.format
+    alpha = picture.has_gaps and encoder.has_alpha
+    bits = format.bits if encoder.has_16_bits else 8
+
+    def save(image: vips.Image) -> None:
+        if strip_metadata and format.profile:  # without its profile, a picture is shown as sRGB
+            image = colour.to_srgb(image, format.profile)
+        if bits < format.bits:
+            image = colour.to_8_bits(image)
+        elif format.spare_bits and all(photo.bits == 16 for photo in photos):  # back to the photos' own scale
+            image = image >> ([format.spare_bits] * format.channels + [0] * alpha)
+        image = image.copy(interpretation=colour.INTERPRETATIONS[format.channels, bits])
+        image = describe(image, picture, [] if strip_metadata else photos, has_exif=encoder.has_exif)
+        if strip_metadata:
+            image.remove("icc-profile-data")
+        elif format.profile:
+            image.set_type(vips.BLOB, "icc-profile-data", format.profile)
+        encoder.save(image, draft, quality)
+
+    with replacing(path) as draft, closing(picture.strips(alpha)) as strips:
+        feed.encode(strips, (picture.height, picture.width, format.channels + alpha), format.bits, save)
