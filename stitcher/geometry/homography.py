@@ -85,7 +85,7 @@ class _Estimator:
         plane = np.ascontiguousarray(points).view(complex)[..., 0]
         self._centres = plane.sum(axis=1, keepdims=True) / count
         plane = plane - self._centres
-        spreads = np.sqrt(np.vecdot(plane, plane).real / (2 * count))
+        spreads = np.abs(plane).sum(axis=1) / (math.sqrt(2) * count)
         spreads[spreads == 0] = 1
         self.spread_a, self.spread_b = spreads.tolist()
         plane *= 1 / spreads[:, None]
@@ -128,4 +128,5 @@ class _Estimator:
         normal_from_a = np.array([[1, 0, -a.real], [0, 1, -a.imag], [0, 0, self.spread_a]])
         b_from_normal = np.array([[self.spread_b, 0, b.real], [0, self.spread_b, b.imag], [0, 0, 1]])
         matrix = b_from_normal @ model.reshape(3, 3) @ normal_from_a
+        matrix[2, 2] = matrix[2, 2] or math.ulp(np.abs(matrix).max())  # a's origin may lie right on b's horizon
         return np.asarray(matrix / matrix[2, 2])

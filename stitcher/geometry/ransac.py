@@ -6,7 +6,7 @@ Scores are MSAC's truncated squares (Torr and Zisserman 2000), and each new best
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,10 +14,13 @@ from stitcher.arrays import Floats, Integers, Mask
 
 CONFIDENCE = 0.999  # the wanted chance of drawing at least one sample of inliers alone
 MAX_ROUNDS = 10_000  # samples; reaches that confidence down to 16% inliers, with four points a sample
-FIRST_BATCH = 16  # samples; settles clean data at once
+FIRST_BATCH = 32  # samples; settles clean data at once
 BATCH_ERRORS = 200_000  # samples × matches in one batch; bounds the memory
 LOCAL_STEPS = 10  # refits of one hypothesis; two or three are usual
 SETTLED = 0.5  # outliers' worth of cost; a refit that gains less is the last
+FINAL_STEPS = 2  # refits of the winner
+MAX_REACH = 3  # thresholds; a fit cut off at the threshold loses the tail of the noise, and stays near its start
+NOISE_REACH = 12  # RMS errors of the inliers; real features' errors have tails this long
 
 
 class Estimator(Protocol):
@@ -44,15 +47,22 @@ class Consensus:
     inliers: Mask
 
 
+class _Fit(NamedTuple):
+    model: Floats
+    errors: Floats  # squared
+    cost: float
+
+
 def ransac(
     estimator: Estimator, *, threshold: float, rng: np.random.Generator, max_rounds: int = MAX_ROUNDS
 ) -> Consensus | None:
     """The model that most matches agree with, refitted to them all; None if no sample gives a model."""
     limit = threshold**2
-    best, best_cost = None, math.inf
+    best, best_drawn_cost = None, math.inf
     drawn, needed = 0, max_rounds
     while drawn < needed:
-        size = min(needed - drawn, FIRST_BATCH + 4 * drawn, FIRST_BATCH + BATCH_ERRORS // estimator.count)
+        size = FIRST_BATCH + min(needed - drawn, 4 * drawn, BATCH_ERRORS // estimator.count)
+        size = min(size, max_rounds - drawn)
         drawn += size
         models = estimator.solve(rng.integers(estimator.count, size=(size, estimator.sample_size)))
         if not len(models):
@@ -60,30 +70,46 @@ def ransac(
         errors = estimator.squared_errors(models)
         costs = np.minimum(errors, limit).sum(axis=1)
         winner = costs.argmin()
-        if costs[winner] < best_cost:
-            best, best_cost = _optimise(estimator, models[winner], errors[winner], costs[winner], limit)
-            needed = min(max_rounds, _rounds_needed(estimator, np.count_nonzero(best.inliers)))
-    return best
+        # A drawn model competes with drawn ones: it could seldom beat one that has been optimised.
+        if costs[winner] < best_drawn_cost:
+            best_drawn_cost = costs[winner]
+            fit = _optimise(estimator, _Fit(models[winner], errors[winner], costs[winner]), limit)
+            if best is None or fit.cost < best.cost:
+                best = fit
+                needed = min(max_rounds, _rounds_needed(estimator, np.count_nonzero(fit.errors < limit)))
+    if best is None:
+        return None
+    for _ in range(FINAL_STEPS):
+        best = _refit(estimator, best, limit, _reach(best.errors, limit))
+    inliers = best.errors < limit
+    return Consensus(best.model, inliers) if np.count_nonzero(inliers) >= estimator.sample_size else None
 
 
-def _optimise(
-    estimator: Estimator, model: Floats, errors: Floats, cost: float, limit: float
-) -> tuple[Consensus, float]:
-    """Refit a model to its inliers for as long as that lowers the cost."""
+def _optimise(estimator: Estimator, fit: _Fit, limit: float) -> _Fit:
+    """Refit for as long as that lowers the cost."""
     for _ in range(LOCAL_STEPS):
-        refitted = estimator.refit(model, errors < limit)
-        new_errors = estimator.squared_errors(refitted)
-        gain = cost - np.minimum(new_errors, limit).sum()
-        if gain > 0:
-            model, errors, cost = refitted, new_errors, cost - gain
-        if gain < SETTLED * limit:
-            break
-    return Consensus(model, errors < limit), cost
+        refitted = _refit(estimator, fit, limit, MAX_REACH**2 * limit)
+        if refitted.cost > fit.cost - SETTLED * limit:
+            return refitted if refitted.cost < fit.cost else fit
+        fit = refitted
+    return fit
+
+
+def _refit(estimator: Estimator, fit: _Fit, limit: float, reach: float) -> _Fit:
+    """One step of least squares, with Tukey's weights, which fall to nothing at the squared error `reach`."""
+    model = estimator.refit(fit.model, np.maximum(1 - fit.errors / reach, 0) ** 2)
+    errors = estimator.squared_errors(model)
+    return _Fit(model, errors, np.minimum(errors, limit).sum())
+
+
+def _reach(errors: Floats, limit: float) -> float:
+    """The squared error up to which matches count in the last fit: past the threshold only if the inliers are noisy."""
+    inside = errors[errors < limit]
+    return min(max(NOISE_REACH**2 * float(inside.sum()) / max(len(inside), 1), limit), MAX_REACH**2 * limit)
 
 
 def _rounds_needed(estimator: Estimator, inliers: int) -> int:
     """N = log(1 − p) / log(1 − wˢ), where wˢ leaves out the samples that draw one match twice."""
-    clean = (
-        math.perm(max(inliers, estimator.sample_size), estimator.sample_size) / estimator.count**estimator.sample_size
-    )
-    return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-clean))
+    size = estimator.sample_size
+    clean = math.perm(max(inliers, size), size) / estimator.count**size
+    return math.ceil(math.log1p(-CONFIDENCE) / math.log1p(-min(clean, CONFIDENCE)))
