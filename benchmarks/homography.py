@@ -19,7 +19,7 @@ THRESHOLD = 3.0  # pixels
 SIZE = np.array([1000, 750])  # of the photos with planted outliers
 NOISE = 0.7  # pixels, in each coordinate of both photos
 TRIALS = 100  # for each row with planted outliers
-SHUFFLES = 10  # of each Oxford pair's matches, since OpenCV takes no seed
+SHUFFLES = 50  # of each Oxford pair's matches, since OpenCV takes no seed
 
 METHODS = {
     "ours": lambda a, b: find_homography(a, b, THRESHOLD).matrix,

@@ -187,7 +187,7 @@ class Level:
 
 @pytest.mark.parametrize(
     ("inliers", "max_rounds", "rounds"),
-    [(1000, 5000, FIRST_BATCH), (500, 5000, FIRST_BATCH), (10, 5000, np.log(0.001) / np.log(0.99)), (1, 300, 300)],
+    [(1000, 5000, FIRST_BATCH), (500, 5000, FIRST_BATCH), (11, 5000, np.log(0.001) / np.log(0.99)), (1, 300, 300)],
 )
 def test_ransac_fits_any_model_in_as_many_rounds_as_the_inlier_share_needs(inliers, max_rounds, rounds):
     level = Level(np.r_[np.full(inliers, 7.0), 100 * np.arange(1, 1001 - inliers)])

@@ -111,5 +111,6 @@ def _reach(errors: Floats, limit: float) -> float:
 def _rounds_needed(estimator: Estimator, inliers: int) -> int:
     """N = log(1 − p) / log(1 − wˢ), where wˢ leaves out the samples that draw one match twice."""
     size = estimator.sample_size
-    clean = math.perm(max(inliers, size), size) / estimator.count**size
+    evidence = max(inliers - size, size)  # any model fits its own sample, so those matches prove nothing
+    clean = math.perm(evidence, size) / estimator.count**size
     return math.ceil(math.log1p(-CONFIDENCE) / math.log1p(-min(clean, CONFIDENCE)))
