@@ -16,15 +16,13 @@ def split_alpha(image: vips.Image) -> tuple[vips.Image, vips.Image | None]:
     colours = 4 if image.interpretation == "cmyk" else 1 if image.bands < 3 else 3
     if image.bands == colours:
         return image, None
-    return image[:colours], image[colours] > WHITE.get(image.format, 32767) // 2
+    return image[:colours], image[colours] > WHITE[image.format] // 2
 
 
 def convert(image: vips.Image, photo: Photo, format: PixelFormat) -> vips.Image:
     """`image` holds the photo's colour bands."""
     if image.interpretation == "cmyk":
         image = image.icc_transform("srgb", embedded=True, input_profile="cmyk", depth=photo.bits)
-    elif image.interpretation in ("labs", "lab"):
-        image = image.colourspace(INTERPRETATIONS[3, photo.bits])
     elif photo.bits == 16 and format.spare_bits:
         image = image << format.spare_bits
     if photo.profile and photo.profile != format.profile:

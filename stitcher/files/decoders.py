@@ -1,23 +1,23 @@
 """Picks the library that reads a file. Whichever it is, the result is a libvips image as stored, with its metadata."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
 from stitcher.errors import StitchError
-from stitcher.files import vips
+from stitcher.files import jpeg, vips
 
 RAW_SUFFIXES = frozenset(
     {".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".iiq", ".kdc", ".mef", ".mos", ".mrw", ".nef"}
     | {".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw"}
 )
-LARGEST_JPEG_SHRINK = 8
 EXIF_DIRECTORIES = (0x8769, 0x8825)  # Exif and GPS
 TIFF_TEXT_TAGS = (0x010F, 0x0110, 0x0131, 0x013B, 0x8298)  # Make, Model, Software, Artist, Copyright
 MAKER_NOTE = 0x927C
+SRGB_CURVE = (2.4, 12.92)  # power, and slope near black
 ORIENTATION_FROM_RAW_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 
 
@@ -56,16 +56,24 @@ def header(path: Path, kind: str) -> vips.Image:
     return _with_tiff_exif(image, path) if kind in ("tiff", "raw") and vips.loader_for(path) == "tiff" else image
 
 
-def decode(path: Path, kind: str, **options: object) -> vips.Image:
-    """The photo's pixels, to be pulled once from the top down. `options` are for libvips's loader."""
+def decode(path: Path, kind: str, shrink: int = 1, whole: bool = False) -> vips.Image:
+    """The photo's pixels, to be pulled once from the top down; `whole` promises that all of them will be.
+
+    A decoder that can save work by it reduces them by `shrink`, a power of two, or by a smaller one.
+    """
+    options: dict[str, object] = {"access": "sequential", "fail_on": "error"}
     if kind == "heic":
         return _heic_pixels(path)
     if kind == "raw":
-        return _raw_pixels(path)
-    # libvips's own limits refuse sound files, such as a TIFF in one long strip. Ours are checked on the header.
-    unlimited = {"unlimited": True} if kind in ("tiff", "avif") else {}
-    load = getattr(vips.Image, f"{'heif' if kind == 'avif' else kind}load_source")
-    return load(vips.source_of(path), **({"access": "sequential", "fail_on": "error"} | unlimited | options))
+        return _raw_pixels(path, halve=shrink > 1)
+    if kind == "jpeg":
+        options["shrink"] = shrink = min(shrink, jpeg.LARGEST_SHRINK)
+        if whole and (pixels := jpeg.decode_checked(path, shrink)) is not None:
+            return vips.from_array(pixels)
+    if kind in ("tiff", "avif"):  # libvips's limits refuse sound files, such as a TIFF in one long strip
+        options["unlimited"] = True
+    image = getattr(vips.Image, f"{'heif' if kind == 'avif' else kind}load_source")(vips.source_of(path), **options)
+    return image.colourspace("rgb16") if image.interpretation in ("lab", "labq", "labs") else image
 
 
 def _blank(width: int, height: int, channels: int, bits: int) -> vips.Image:
@@ -78,12 +86,13 @@ def _with_tiff_exif(image: vips.Image, path: Path) -> vips.Image:
     from PIL.Image import Exif
 
     found, kept = Exif(), Exif()
-    with path.open("rb") as file:
+    with suppress(Exception), path.open("rb") as file:  # tags that Pillow cannot parse are no reason to refuse a photo
         found.load_from_fp(file)
         kept.update({tag: found[tag] for tag in TIFF_TEXT_TAGS if tag in found})
         for directory in EXIF_DIRECTORIES:
             kept[directory] = {tag: value for tag, value in found.get_ifd(directory).items() if tag != MAKER_NOTE}
-    return _with_exif(image, kept.tobytes())
+        return _with_exif(image, kept.tobytes())
+    return image
 
 
 def _with_exif(image: vips.Image, exif: bytes) -> vips.Image:
@@ -126,15 +135,19 @@ def _rawpy(path: Path) -> ModuleType:
 def _raw_header(path: Path) -> vips.Image:
     with _rawpy(path).RawPy() as raw:
         raw.open_file(str(path))
-        image = _blank(raw.sizes.width, raw.sizes.height, 3, 16)
+        image = _blank(raw.sizes.width, raw.sizes.height, 1 if raw.num_colors == 1 else 3, 16)
         image.set_type(vips.INTEGER, "orientation", ORIENTATION_FROM_RAW_FLIP[raw.sizes.flip])
     return image
 
 
-def _raw_pixels(path: Path) -> vips.Image:
+def _raw_pixels(path: Path, halve: bool) -> vips.Image:
     with _rawpy(path).imread(str(path)) as raw:
-        # No brightening by the photo's own histogram, which would differ from one photo to the next.
-        srgb_curve = (2.4, 12.92)
-        return vips.from_array(
-            raw.postprocess(use_camera_wb=True, no_auto_bright=True, gamma=srgb_curve, output_bps=16, user_flip=0)
+        pixels = raw.postprocess(
+            half_size=halve,
+            use_camera_wb=True,
+            no_auto_bright=True,  # which would differ from one photo to the next
+            gamma=SRGB_CURVE,
+            output_bps=16,
+            user_flip=0,
         )
+    return vips.from_array(pixels)

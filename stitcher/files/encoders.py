@@ -14,6 +14,8 @@ FULL_CHROMA_QUALITY = 95  # from here up, colour is stored at full resolution, a
 DEFLATE_LEVEL = 1  # higher levels take several times as long, to make a photo a few percent smaller
 CLASSIC_TIFF_BYTES = 4_000_000_000  # offsets end at 2³², and deflate can add a little to noise
 TIFF_TILE = 256  # pixels
+JPEG_END = b"\xff\xd9"
+UNSTOPPABLE = 0.2  # seconds to wait for an encoder that takes the whole picture in one call
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Encoder:
     has_alpha: bool = True
     has_16_bits: bool = False
     has_exif: bool = True  # that libvips can write
+    patience: float | None = None  # seconds to wait for it after Ctrl-C; None for as long as it takes
 
 
 def _save_jpeg(image: vips.Image, path: Path, quality: int) -> None:
@@ -61,6 +64,11 @@ def _save_deep_zoom(image: vips.Image, path: Path, quality: int) -> None:
     plain = path.with_name("pyramid.dzi")
     image.dzsave(os.fsencode(plain.with_suffix("")), Q=quality, keep="icc")
     (tiles_of(plain) / "vips-properties.xml").unlink(missing_ok=True)  # holds the time of writing
+    for tile in tiles_of(plain).glob("*/*"):  # libvips does not notice if the last block of a tile finds no room
+        with tile.open("rb") as written:
+            written.seek(max(tile.stat().st_size - len(JPEG_END), 0))
+            if written.read() != JPEG_END:
+                raise OSError("a tile was cut short")
     tiles_of(plain).rename(tiles_of(path))
     plain.rename(path)
     with path.open("ab") as file:
@@ -81,8 +89,8 @@ BY_SUFFIX = {
     ".png": Encoder("PNG", _save_png, max_side=1_000_000, has_16_bits=True),  # libpng reads no larger one
     ".tif": TIFF,
     ".tiff": TIFF,
-    ".webp": Encoder("WebP", _save_webp, max_side=16_383),
-    ".avif": Encoder("AVIF", _save_avif, max_side=16_384),
+    ".webp": Encoder("WebP", _save_webp, max_side=16_383, patience=UNSTOPPABLE),
+    ".avif": Encoder("AVIF", _save_avif, max_side=16_384, patience=UNSTOPPABLE),
     ".dzi": DEEP_ZOOM,
 }
 

@@ -53,9 +53,10 @@ def focal_hint(tags: Mapping[str, str], width: int, height: int) -> float | None
 
 def taken(tags: Mapping[str, str]) -> float | None:
     try:
-        moment = datetime(*map(int, re.split("[: ]", tags.get("DateTimeOriginal", ""))[:6]), tzinfo=UTC)  # type: ignore[misc, arg-type]
+        year, month, day, hour, minute, second = map(int, re.findall(r"\d+", tags.get("DateTimeOriginal", ""))[:6])
+        moment = datetime(year, month, day, hour, minute, second, tzinfo=UTC)
         return moment.timestamp() + float("0." + tags.get("SubSecTimeOriginal", ""))
-    except (ValueError, TypeError, OverflowError):  # a camera whose clock was never set writes blanks or zeros
+    except (ValueError, OverflowError):  # a camera whose clock was never set writes blanks or zeros
         return None
 
 

@@ -18,14 +18,20 @@ from stitcher.arrays import Pixels
 from stitcher.files import vips
 
 ROWS_PER_READ = 16  # libvips's own unit for sequential images, which it then reads with no buffer between
-PATIENCE = 0.5  # seconds to wait for a stopped encoder; WebP's and AVIF's cannot be stopped, and are left behind
 POLL = 0.05  # seconds between looks at an encoder that may have failed
 
 
 def encode(
-    strips: Iterator[Pixels], shape: tuple[int, int, int], bits: int, save: Callable[[vips.Image], None]
+    strips: Iterator[Pixels],
+    shape: tuple[int, int, int],
+    bits: int,
+    save: Callable[[vips.Image], None],
+    patience: float | None,
 ) -> None:
-    """Calls `save` with the image of `shape` (height, width, bands) that the strips make up."""
+    """Calls `save` with the image of `shape` (height, width, bands) that the strips make up.
+
+    If the work is cut short, the encoder is given `patience` seconds to stop, and is then left behind.
+    """
     stream = _Stream(shape, bits)
     failures: list[Exception] = []
     done = threading.Event()
@@ -41,7 +47,7 @@ def encode(
         finally:
             done.set()
 
-    def offer(strip: Pixels | None) -> None:
+    def offer(strip: memoryview | None) -> None:
         while not done.is_set():
             with suppress(queue.Full):
                 return stream.strips.put(strip, timeout=POLL)
@@ -49,7 +55,7 @@ def encode(
     threading.Thread(target=run, name="encoder", daemon=True).start()
     try:
         for strip in strips:
-            offer(strip)
+            offer(strip.data.cast("B"))
             if done.is_set():
                 break
         offer(None)
@@ -57,7 +63,7 @@ def encode(
             pass
     finally:
         stream.stop()
-        done.wait(PATIENCE)
+        done.wait(patience)
     if failures:
         raise failures[0]
 
@@ -66,7 +72,7 @@ class _Stream:
     """The bytes of the TIFF. The header can be read at any time, the rows once and in order."""
 
     def __init__(self, shape: tuple[int, int, int], bits: int) -> None:
-        self.strips: queue.Queue[Pixels | None] = queue.Queue(maxsize=1)  # None ends it
+        self.strips: queue.Queue[memoryview | None] = queue.Queue(maxsize=1)  # None ends it
         self._header = _tiff_header(*shape, bits)
         self._size = len(self._header) + shape[0] * shape[1] * shape[2] * bits // 8
         self._position = 0
@@ -77,7 +83,7 @@ class _Stream:
         chunk: bytes | memoryview = self._header[self._position : self._position + size]
         if not chunk:
             if not self._unread and not self._stopped and (strip := self.strips.get()) is not None:
-                self._unread = strip.data.cast("B")
+                self._unread = strip
             self._stopped |= not self._unread
             chunk, self._unread = self._unread[:size], self._unread[size:]
         self._position += len(chunk)

@@ -49,7 +49,7 @@ def _open_file(id: int, name: str) -> Photo:
             )
         image = decoders.header(path, kind)
         tags = exif.tags_of(image)
-    if image.format not in ("uchar", "ushort") and image.interpretation != "labs":
+    if image.format not in ("uchar", "ushort"):
         raise StitchError(f"{name} has samples of type {image.format}. Convert it to 8 or 16 bits, unsigned.")
     orientation = image.get("orientation") if image.get_typeof("orientation") else 1
     width, height = (image.height, image.width) if orientation > 4 else (image.width, image.height)

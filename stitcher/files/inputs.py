@@ -37,6 +37,9 @@ def list_inputs(inputs: Sequence[str | os.PathLike[str] | Pixels], output: Path 
 
 def photos_in(folder: str) -> list[str]:
     """The folder's photos in natural order, without this program's panoramas or the RAW twin of another photo."""
+    pyramid = Path(os.path.realpath(folder)).parent
+    if pyramid.name.endswith("_files") and is_ours(pyramid.with_name(pyramid.name.removesuffix("_files") + ".dzi")):
+        return []  # a level of Deep Zoom tiles
     return [name for name in _candidates(folder) if not is_ours(Path(name))]
 
 

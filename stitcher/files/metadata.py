@@ -11,7 +11,7 @@ CARRIED = {  # by libvips's number for the EXIF directory
     0: "Make Model Artist Copyright",
     2: "DateTimeOriginal OffsetTimeOriginal SubSecTimeOriginal LensMake LensModel FocalLength FNumber ExposureTime "
     "ISOSpeedRatings",
-    3: "GPSLatitudeRef GPSLatitude GPSLongitudeRef GPSLongitude GPSAltitudeRef GPSAltitude",
+    3: "GPSLatitudeRef GPSLatitude GPSLongitudeRef GPSLongitude",
 }
 NAMESPACES = {
     "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
@@ -29,7 +29,7 @@ XMP_FORMS = {  # EXIF tag: its XMP property, and the form of the value
     "LensMake": ("exifEX:LensMake", "{}"),
     "LensModel": ("exifEX:LensModel", "{}"),
     "ISOSpeedRatings": ("exif:ISOSpeedRatings", "<rdf:Seq><rdf:li>{}</rdf:li></rdf:Seq>"),
-} | {name: (f"exif:{name}", "{}") for name in ("FocalLength", "FNumber", "ExposureTime", "GPSAltitude")}
+} | {name: (f"exif:{name}", "{}") for name in ("FocalLength", "FNumber", "ExposureTime")}
 XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"} | dict.fromkeys(map(chr, range(32)), " "))
 SCREEN_RESOLUTION = 72 / 25.4  # pixels per millimetre; what EXIF prescribes where none is known
 
@@ -47,6 +47,8 @@ def describe(image: vips.Image, picture: Picture, photos: Sequence[Photo], *, ha
     if has_exif:
         for field, value in _exif_fields(tags).items():
             image.set_type(vips.TEXT, field, f"{value} ()")  # libvips drops the last brackets, whoever wrote them
+        # libvips writes EXIF text in ASCII, and a credit must stay exact.
+        properties += _camera_properties({name: tags.get(name, "") for name in ("Artist", "Copyright")})
     else:
         properties += XMP_SIGNATURE + _camera_properties(tags)
     if properties:

@@ -1,5 +1,6 @@
 """Reads the pixels of photos: upright, in one format, and only as many as are asked for."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,16 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from stitcher.arrays import Pixels
-from stitcher.errors import StitchError
 from stitcher.files import colour, decoders, vips
 from stitcher.files.header import open_photo
-from stitcher.files.jpeg_warnings import decode_unless_damaged
 from stitcher.geometry.box import Box
 from stitcher.records.photo import Photo, PixelFormat, Raster
 
 __all__ = ["common_format", "open_photo", "read_raster"]
 
 SENSOR_BITS = 12  # what scientific cameras most often put, unscaled, into 16-bit files
+FIRST_ROWS = 16  # enough to show that nearly any true 16-bit photo is one
+SMALLEST_SHRUNK_SIDE = 32  # pixels; the rounded size of a smaller photo would not tell how far it was reduced
 
 # By EXIF orientation: stored pixels are made upright by transposing them, then mirroring x, then mirroring y.
 TURNS = {
@@ -45,25 +46,28 @@ def common_format(photos: Sequence[Photo]) -> PixelFormat:
 def _holds_sensor_values(photo: Photo) -> bool:
     """No header tells 12-bit data from 16, so the pixels must."""
     with decoders.reading(photo.name):
-        kind = _kind_of(photo)
-        if kind not in ("array", "png", "tiff"):  # the decoders of the others scale to the full range
-            return False
-        return bool(colour.split_alpha(_stored(photo, kind))[0].max() < 2**SENSOR_BITS)
+        if isinstance(photo.source, Path) and decoders.kind_of(photo.source) not in ("png", "tiff"):
+            return False  # the decoders of the others scale to the full range
+        return all(_brightest(photo, rows) < 2**SENSOR_BITS for rows in (FIRST_ROWS, max(photo.width, photo.height)))
+
+
+def _brightest(photo: Photo, rows: int) -> float:
+    image, _ = colour.split_alpha(_stored(photo)[0])
+    return float(image.crop(0, 0, image.width, min(rows, image.height)).max())
 
 
 def read_raster(photo: Photo, format: PixelFormat, shrink: int = 1, box: Box | None = None) -> Raster:
-    """Covers at least the part of `box` that lies in the photo. Each pixel is the mean of `shrink` × `shrink`."""
+    """Covers at least the part of `box` that lies in the photo. Each pixel is the mean of `shrink` × `shrink`.
+
+    Only a read without a box sees the whole file, and so all the damage that it may have.
+    """
     transposed, mirror_x, mirror_y = TURNS[photo.orientation]
     wanted = _mirrored(photo.box if box is None else box & photo.box, photo)
     cells = wanted.reduced(shrink)  # the grid of cells starts at the first stored pixel, as JPEG's blocks do
     stored_cells = Box(cells.top, cells.left, cells.bottom, cells.right) if transposed else cells
-
-    def decode(fail_on: str) -> Pixels:
-        return _decode(photo, kind, format, shrink, stored_cells, fail_on)
-
     with decoders.reading(photo.name):
-        kind = _kind_of(photo)
-        pixels = decode_unless_damaged(decode) if kind == "jpeg" else decode("error")
+        image, early = _stored(photo, shrink, whole=box is None)
+        pixels = _cells(image, stored_cells, shrink // early, photo, format)
     pixels = _turned(pixels, transposed, mirror_x, mirror_y)
     covered = _mirrored(cells.enlarged(shrink), photo)
     centre = (shrink - 1) / 2
@@ -75,39 +79,32 @@ def read_raster(photo: Photo, format: PixelFormat, shrink: int = 1, box: Box | N
     return replace(raster, pixels=colours, opaque=None if opaque.all() else opaque)
 
 
-def _kind_of(photo: Photo) -> str:
-    return decoders.kind_of(photo.source) if isinstance(photo.source, Path) else "array"
-
-
-def _stored(photo: Photo, kind: str, shrink: int = 1, fail_on: str = "error") -> vips.Image:
-    """Only a JPEG can be shrunk as it is decoded."""
+def _stored(photo: Photo, shrink: int = 1, whole: bool = True) -> tuple[vips.Image, int]:
+    """The photo as stored, and the part of `shrink` by which its decoder has already reduced it."""
     if not isinstance(photo.source, Path):
-        return vips.from_array(photo.source)
-    options = {"shrink": shrink} if shrink > 1 else {}
-    image = decoders.decode(photo.source, kind, fail_on=fail_on, **options) if kind else None
-    if image is None or sorted((image.width, image.height)) != sorted((photo.width // shrink, photo.height // shrink)):
-        raise StitchError(f"{photo.name} no longer has the size that its header gave. Check the file, and run again.")
-    return image
+        return vips.from_array(photo.source), 1
+    shorter, longer = sorted((photo.width, photo.height))
+    asked = shrink if shorter >= SMALLEST_SHRUNK_SIDE else 1
+    image = decoders.decode(photo.source, decoders.kind_of(photo.source), asked, whole)
+    sides = np.sort([image.width, image.height])
+    done = 2 ** round(math.log2(longer / sides[1]))
+    if done > shrink or any(abs(sides * done - (shorter, longer)) >= done):
+        raise ValueError("its pixels do not have the size that its header gave")
+    return image, done
 
 
-def _decode(photo: Photo, kind: str, format: PixelFormat, shrink: int, cells: Box, fail_on: str) -> Pixels:
-    """The given cells of the stored photo. If it has alpha, a last channel is 255 where a whole cell is opaque."""
-    can_scale = kind == "jpeg" and min(photo.width, photo.height) >= decoders.LARGEST_JPEG_SHRINK
-    early = min(shrink, decoders.LARGEST_JPEG_SHRINK) if can_scale else 1
-    late = shrink // early
-    image = _stored(photo, kind, early, fail_on)
-    area = cells.enlarged(late)
+def _cells(image: vips.Image, cells: Box, size: int, photo: Photo, format: PixelFormat) -> Pixels:
+    """The means of cells of `size` × `size`. With alpha, a last channel is 255 where a whole cell is opaque."""
+    area = cells.enlarged(size)
     if area.right > image.width or area.bottom > image.height:  # the last cells reach past the photo's edge
         image = image.embed(0, 0, max(area.right, image.width), max(area.bottom, image.height), extend="copy")
     if (area.width, area.height) != (image.width, image.height):
         image = image.crop(area.left, area.top, area.width, area.height)
     image, opaque = colour.split_alpha(image)
-    if late > 1:
-        image, opaque = image.shrink(late, late), None if opaque is None else opaque.shrink(late, late)
+    if size > 1:
+        image, opaque = image.shrink(size, size), None if opaque is None else opaque.shrink(size, size)
     image = colour.convert(image, photo, format)
-    image = image if opaque is None else image.bandjoin(opaque)
-    pixels = np.frombuffer(image.write_to_memory(), format.dtype).reshape(image.height, image.width, image.bands)
-    return pixels[..., 0] if image.bands == 1 else pixels
+    return vips.to_array(image if opaque is None else image.bandjoin(opaque))
 
 
 def _mirrored(box: Box, photo: Photo) -> Box:

@@ -95,4 +95,6 @@ def write_picture(path: Path, picture: Picture, photos: Sequence[Photo], *, qual
         encoder.save(image, draft, quality)
 
     with replacing(path) as draft, closing(picture.strips(alpha)) as strips:
-        feed.encode(strips, (picture.height, picture.width, format.channels + alpha), format.bits, save)
+        feed.encode(
+            strips, (picture.height, picture.width, format.channels + alpha), format.bits, save, encoder.patience
+        )
