@@ -22,7 +22,7 @@ def split_alpha(image: vips.Image) -> tuple[vips.Image, vips.Image | None]:
 def convert(image: vips.Image, photo: Photo, format: PixelFormat) -> vips.Image:
     """`image` holds the photo's colour bands."""
     if image.interpretation == "cmyk":
-        image = image.icc_transform("srgb", embedded=True, input_profile="cmyk", depth=photo.bits)
+        image = _from_inks(image, photo.bits)
     elif photo.bits == 16 and format.spare_bits:
         image = image << format.spare_bits
     if photo.profile and photo.profile != format.profile:
@@ -32,6 +32,14 @@ def convert(image: vips.Image, photo: Photo, format: PixelFormat) -> vips.Image:
     elif image.format == "uchar" and format.bits == 16:
         image = (image.cast("ushort") << 8) | image
     return image.bandjoin([image, image]) if image.bands < format.channels else image
+
+
+def _from_inks(image: vips.Image, bits: int) -> vips.Image:
+    if image.get_typeof("icc-profile-data"):
+        return image.icc_transform("srgb", embedded=True, depth=bits)
+    # With no press named, the inks are the plain complements of red, green and blue, as browsers take them.
+    paper = image.invert()
+    return (paper[:3] * paper[3] / WHITE[image.format] + 0.5).cast(image.format)
 
 
 def to_srgb(image: vips.Image, profile: bytes) -> vips.Image:

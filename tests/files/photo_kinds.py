@@ -101,6 +101,7 @@ def with_alpha(pixels):
 KINDS = {
     "progressive.jpg": lambda a: jpeg(a, interlace=True),
     "cmyk.jpg": lambda a: image(a).icc_transform("cmyk", input_profile="srgb").jpegsave_buffer(Q=95),
+    "untagged cmyk.jpg": lambda a: pillow(Image.fromarray(a).convert("CMYK"), "JPEG", quality=95),
     "gain map.jpg": gain_mapped,
     "motion.jpg": lambda a: jpeg(a) + b"\0\0\0\x18ftypmp42" + np.random.default_rng(0).bytes(50_000),
     "turned.jpg": lambda a: turned(a, 6),
