@@ -1,5 +1,6 @@
 """Photos, and the pixels that are read from them or written for them."""
 
+import math
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +34,10 @@ class Photo:
     @property
     def box(self) -> Box:
         return Box(0, 0, self.width, self.height)
+
+    @property
+    def diagonal(self) -> float:
+        return math.hypot(self.width, self.height)
 
 
 @dataclass(frozen=True)
