@@ -1,3 +1,27 @@
 """A fast panorama stitcher with no options to learn."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stitcher.errors import StitchError
+    from stitcher.geometry.homography import find_homography
+    from stitcher.panorama import Panorama
+    from stitcher.pipeline import stitch
+
 __version__ = "0.1.0"
+__all__ = ["Panorama", "StitchError", "find_homography", "stitch"]
+
+_HOMES = {
+    "Panorama": "panorama",
+    "StitchError": "errors",
+    "find_homography": "geometry.homography",
+    "stitch": "pipeline",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Imports on first use, so that `stitch --help` need not wait for numpy and OpenCV."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

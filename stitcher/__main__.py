@@ -1,0 +1,3 @@
+from stitcher.cli import run
+
+run()

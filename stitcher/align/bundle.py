@@ -1,0 +1,181 @@
+"""Bundle adjustment: the poses and lenses that best explain all pairs at once.
+
+A residual is measured in a photo: a point of one photo is carried into the other. On the canvas, shrinking the
+mosaic would pay. Each pair is a block of equally many points, so all pairs are worked in one array operation.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stitcher.align.lenses import LensKit
+from stitcher.arrays import Floats, Integers, Mask
+from stitcher.geometry.camera import Camera, Motion
+from stitcher.geometry.least_squares import NormalEquations, minimise
+from stitcher.geometry.lens import Lens
+from stitcher.geometry.rotation import cross_matrix, rotation_about
+from stitcher.records.alignment import Pair
+
+FOCAL, A, B, C, SHIFT_X, SHIFT_Y = range(6)  # a lens's unknowns, as in `Lens.derivatives`
+
+_POINTS_IN_ALL = 5000  # more add time and no accuracy
+_POINTS_PER_PAIR = (24, 200)
+# Errors within a pair share their causes (parallax, the lens), so against a prior its points count as this many.
+_INDEPENDENT_POINTS = 8
+# What is believed before the photos are seen, as standard deviations.
+_LENS_DOUBT = (1.0, 0.05, 0.05, 0.05, 0.01, 0.01)  # log focal; the polynomial; the shift, in diagonals
+_HINTED_FOCAL_DOUBT = 0.03  # EXIF rounds to whole millimetres, and focusing changes the focal length
+_TILT_DOUBT = 0.3  # radians, of a camera that faces a flat subject
+_BIGGEST_STEP = np.array([1, 1, 1, 1, np.inf, np.inf])  # of a lens; keeps a wild trial step finite
+
+
+@dataclass(frozen=True)
+class Rig:
+    """The unknowns. Photos are in the order of `Bundle.photos`."""
+
+    rotations: Floats  # (photos, 3, 3)
+    positions: Floats  # (photos, 3)
+    lenses: tuple[Lens, ...]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    motion: Motion
+    photos: list[int]
+    sizes: Floats  # (photos, 2): an upright and a landscape photo may share a lens
+    lens_of: Integers  # (photos,)
+    expected: tuple[Lens, ...]  # the centre of each lens's prior
+    hinted: Mask  # (lenses,): the expected focal length comes from EXIF
+    ends: Integers  # (pairs, 2): the photo that points come from, and the one that they are carried into
+    points: Floats  # (2, pairs, k, 2)
+    weights: Floats  # (pairs, 1): below 1 where points had to be repeated to fill the block
+    noise: float = 1  # pixels: the scale of the Cauchy loss
+
+    @classmethod
+    def of(cls, motion: Motion, kit: LensKit, links: Sequence[Pair]) -> "Bundle":
+        index = {photo.id: k for k, photo in enumerate(kit.photos)}
+        count = int(np.clip(_POINTS_IN_ALL // len(links), *_POINTS_PER_PAIR))
+        blocks = [link.points.spread(count) for link in links]
+        return cls(
+            motion,
+            list(index),
+            np.array([(photo.width, photo.height) for photo in kit.photos]),
+            np.array(kit.lens_of),
+            tuple(kit.lenses),
+            np.array(kit.hinted),
+            np.array([(index[link.a], index[link.b]) for link in links]),
+            np.array([[block.in_a for block in blocks], [block.in_b for block in blocks]]),
+            np.array([[min(1, len(link.points) / count)] for link in links]),
+        )
+
+    def only(self, pairs: Mask) -> "Bundle":
+        return replace(self, ends=self.ends[pairs], points=self.points[:, pairs], weights=self.weights[pairs])
+
+    def cameras(self, rig: Rig) -> dict[int, Camera]:
+        lenses = [Lens(*row) for row in self._lenses(rig).tolist()]
+        return dict(zip(self.photos, map(Camera, lenses, rig.rotations, rig.positions), strict=True))
+
+    def free(self, lens_terms: Sequence[int]) -> Mask:
+        """Which unknowns may move: six for each photo, then six for each lens. One photo holds the world still."""
+        poses, lenses = np.zeros((len(self.photos), 6), bool), np.zeros((len(self.expected), 6), bool)
+        poses[:, self.motion.value] = lenses[:, list(lens_terms)] = True
+        poses[0, 2 if self.motion is Motion.PERSPECTIVE else 0 :] = False  # its tilt is to the plane, which is found
+        lenses[:, FOCAL] &= self.motion in (Motion.ROTATION, Motion.PERSPECTIVE)
+        return np.concatenate([poses, lenses]).ravel()
+
+    def adjusted(self, rig: Rig, lens_terms: Sequence[int], tolerance: float = 1e-3) -> Rig:
+        return minimise(self, rig, self.free(lens_terms), tolerance=tolerance)
+
+    def errors(self, rig: Rig) -> Floats:
+        """In pixels, (pairs, k)."""
+        _, lens_b, _, _, rays_b = self._carry(rig)
+        errors: Floats = np.linalg.norm(lens_b.project(rays_b) - self.points[1], axis=-1)
+        return errors
+
+    def loss(self, errors: Floats) -> Floats:
+        loss: Floats = self.weights * np.log1p((errors / self.noise) ** 2)
+        return loss
+
+    def cost(self, rig: Rig) -> float:
+        offsets, stiffness = self._prior(rig)
+        return float(self.loss(self.errors(rig)).sum() + stiffness @ offsets**2)
+
+    def linearised(self, rig: Rig) -> NormalEquations:
+        return self.equations(rig, *self.jacobian(rig))
+
+    def equations(self, rig: Rig, jacobian: Floats, residuals: Floats, used: Mask | bool = True) -> NormalEquations:
+        weights = used * self.weights / (self.noise**2 + (residuals**2).sum(-1))
+        blocks = np.column_stack([self.ends, self.lens_of[self.ends] + len(self.photos)])
+        columns = (blocks[..., None] * 6 + np.arange(6)).reshape(len(blocks), -1)
+        offsets, stiffness = self._prior(rig)
+        return NormalEquations.of(
+            columns,
+            jacobian.reshape(len(blocks), -1, 24),
+            residuals.reshape(len(blocks), -1),
+            weights.repeat(2, axis=1),
+            (stiffness, stiffness * offsets),
+        )
+
+    def jacobian(self, rig: Rig) -> tuple[Floats, Floats]:
+        """Derivatives (pairs, k, 2, 24) by pose a, pose b, lens a and lens b; and the residuals (pairs, k, 2)."""
+        lens_a, lens_b, b_from_a, rays_a, rays_b = self._carry(rig)
+        (a_by_ray, a_by_lens), (b_by_ray, b_by_lens) = lens_a.derivatives(rays_a), lens_b.derivatives(rays_b)
+        b_by_ray_a = _times(b_by_ray, b_from_a)
+        a, b = self.ends.T
+        nearness = (rays_a @ rig.rotations[a][:, :, 2:] / (1 - rig.positions[a, 2, None, None]))[..., None]
+        (xx, xy), (yx, yy) = np.moveaxis(a_by_ray[..., :2], (-2, -1), (0, 1))
+        ray_by_a = (np.stack([yy, -xy, -yx, xx], -1) / (xx * yy - xy * yx)[..., None]).reshape(*xx.shape, 2, 2)
+        parts = [
+            b_by_ray_a @ cross_matrix(rays_a),
+            _times(b_by_ray_a, rig.rotations[a]) * nearness,
+            -b_by_ray @ cross_matrix(rays_b),
+            _times(b_by_ray, -rig.rotations[b]) * nearness,
+            -b_by_ray_a[..., :2] @ ray_by_a @ a_by_lens,
+            b_by_lens,
+        ]
+        return np.concatenate(parts, -1), lens_b.project(rays_b) - self.points[1]
+
+    def stepped(self, rig: Rig, step: Floats) -> Rig:
+        poses, lenses = np.split(step.reshape(-1, 6), [len(self.photos)])
+        return Rig(
+            rotation_about(poses[:, :3]) @ rig.rotations,
+            rig.positions + poses[:, 3:],
+            tuple(
+                lens.stepped(change.clip(-_BIGGEST_STEP, _BIGGEST_STEP))
+                for lens, change in zip(rig.lenses, lenses, strict=True)
+            ),
+        )
+
+    def _lenses(self, rig: Rig) -> Floats:
+        """The fields of each photo's lens."""
+        return np.column_stack([self.sizes, np.array(rig.lenses)[self.lens_of, 2:]])
+
+    def _carry(self, rig: Rig) -> tuple[Lens, Lens, Floats, Floats, Floats]:
+        """Each pair's lenses and b_from_a, and its points as rays of camera a and of camera b."""
+        a, b = self.ends.T
+        camera_from_world = rig.rotations @ (np.eye(3) - rig.positions[..., None] * (0, 0, 1))
+        b_from_a = camera_from_world[b] @ np.linalg.inv(camera_from_world)[a]
+        lens_a, lens_b = (Lens.stack(self._lenses(rig)[end]) for end in (a, b))
+        rays_a = lens_a.unproject(self.points[0])
+        return lens_a, lens_b, b_from_a, rays_a, rays_a @ b_from_a.swapaxes(1, 2)
+
+    def _prior(self, rig: Rig) -> tuple[Floats, Floats]:
+        """For each unknown, how far it is from what was expected, and the cost of that distance squared."""
+        poses, pose_stiffness = np.zeros((2, len(self.photos), 6))
+        if self.motion is Motion.PERSPECTIVE:
+            poses[:, 0], poses[:, 1] = -rig.rotations[:, 1, 2], rig.rotations[:, 0, 2]
+            pose_stiffness[:, :2] = _TILT_DOUBT**-2
+        now, expected = np.array(rig.lenses)[:, 2:8], np.array(self.expected)[:, 2:8]
+        lenses = now - expected
+        lenses[:, FOCAL] = np.log(now[:, FOCAL] / expected[:, FOCAL])
+        doubt = np.tile(_LENS_DOUBT, (len(lenses), 1))
+        doubt[self.hinted, FOCAL] = _HINTED_FOCAL_DOUBT
+        doubt[:, SHIFT_X:] *= [[lens.diagonal] for lens in self.expected]
+        stiffness = np.concatenate([pose_stiffness, doubt**-2.0]) * self.points.shape[2] / _INDEPENDENT_POINTS / 4
+        return np.concatenate([poses, lenses]).ravel(), stiffness.ravel()
+
+
+def _times(derivatives: Floats, matrices: Floats) -> Floats:
+    """(pairs, k, 2, 3) times each pair's 3×3 matrix, as one product a pair."""
+    return np.reshape(derivatives.reshape(len(matrices), -1, 3) @ matrices, derivatives.shape)

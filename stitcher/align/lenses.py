@@ -1,0 +1,105 @@
+"""Which photos share a lens, and a first value for each lens's focal length."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stitcher.align.graph import Tree
+from stitcher.arrays import Floats
+from stitcher.geometry.lens import Lens
+from stitcher.geometry.mean_shift import dominant
+from stitcher.geometry.rotation import best_rotation, unit
+from stitcher.geometry.scale import area_change
+from stitcher.records.alignment import Pair
+from stitcher.records.photo import Photo
+
+_LEAST_ZOOM = 0.06  # in log units; a smaller change of scale between two photos is put down to parallax
+_FOCALS = np.geomspace(0.2, 20, 49)  # the candidates, in diagonals: from 136° to 3° across, 10% apart
+_VOTE_SPREAD = 0.15  # in log units
+_MOST_VOTERS = 24
+_POINTS_PER_VOTER = 24
+_HINT_TOLERANCE = 2.5  # EXIF is believed unless its focal length fits this many times worse than the votes'
+_USUAL_FOCAL = 0.7  # diagonals; a flat subject's picture does not depend on it unless the camera tilts
+
+
+@dataclass(frozen=True)
+class LensKit:
+    photos: Sequence[Photo]
+    lens_of: list[int]  # for each photo
+    lenses: list[Lens]
+    hinted: list[bool]  # for each lens: its focal length is EXIF's
+
+    def by_photo(self) -> dict[int, Lens]:
+        return {
+            photo.id: self.lenses[lens]._replace(width=photo.width, height=photo.height)
+            for photo, lens in zip(self.photos, self.lens_of, strict=True)
+        }
+
+
+def lenses_for_rotation(photos: Sequence[Photo], tree: Tree) -> LensKit:
+    by_id = {photo.id: photo for photo in photos}
+    zooms = {tree[0][0]: 1.0}  # focal lengths, relative to the first photo's
+    for parent, photo, link in tree:
+        zoom = _zoom(link, by_id[link.a], by_id[link.b])
+        zooms[photo] = zooms[parent] * zoom ** (1 if photo == link.b else -1)
+    diagonal = float(np.median([photo.diagonal / zooms[photo.id] for photo in photos]))
+    hints = [photo.focal_hint / zooms[photo.id] for photo in photos if photo.focal_hint]
+    candidates = np.append(_FOCALS * diagonal, np.median(hints) if hints else diagonal)
+    voters = [link for _, _, link in tree[:_MOST_VOTERS]]
+    misfits = np.array([_misfits(link, by_id, zooms, candidates) for link in voters])
+    # A pair that any focal length fits, such as two shots of one view, has little to say.
+    clarity = 1 - misfits.min(1) / np.median(misfits, axis=1) + 1e-6
+    focal = np.exp(dominant(np.log(candidates[misfits.argmin(1)])[:, None], clarity, _VOTE_SPREAD)[0])
+    overall = np.median(misfits, axis=0)
+    believed = bool(hints) and overall[-1] < _HINT_TOLERANCE * overall[np.abs(candidates - focal).argmin()]
+    return _kit(photos, [(candidates[-1] if believed else focal) * zooms[photo.id] for photo in photos], believed)
+
+
+def lenses_for_flat(photos: Sequence[Photo]) -> LensKit:
+    """One focal length for all: a camera's distance stands in for its zoom."""
+    hints = [photo.focal_hint for photo in photos if photo.focal_hint]
+    focal = float(np.median(hints or [_USUAL_FOCAL * photo.diagonal for photo in photos]))
+    return _kit(photos, [focal] * len(photos), believed=True)
+
+
+def _kit(photos: Sequence[Photo], focals: Sequence[float], believed: bool) -> LensKit:
+    kit = LensKit(photos, [], [], [])
+    known: dict[tuple[object, ...], list[int]] = {}
+    for photo, focal in zip(photos, focals, strict=True):
+        alike = known.setdefault((photo.camera, *sorted((photo.width, photo.height))), [])
+        lens = next((k for k in alike if abs(np.log(kit.lenses[k].focal / focal)) < _LEAST_ZOOM), len(kit.lenses))
+        if lens == len(kit.lenses):
+            alike.append(lens)
+            kit.lenses.append(Lens(photo.width, photo.height, float(focal)))
+            kit.hinted.append(believed and abs(np.log((photo.focal_hint or 1) / focal)) < _LEAST_ZOOM)
+        kit.lens_of.append(lens)
+    return kit
+
+
+def _zoom(link: Pair, a: Photo, b: Photo) -> float:
+    """b's focal length over a's. A turn leaves the scale alone where a point is equally far off both axes."""
+    scales = np.sqrt(np.abs(area_change(link.b_from_a, link.points.in_a)))
+    off_a, off_b = (
+        np.linalg.norm(points - (photo.width / 2, photo.height / 2), axis=1)
+        for points, photo in ((link.points.in_a, a), (link.points.in_b, b))
+    )
+    zoom = float(scales[np.abs(off_a * scales - off_b).argmin()])
+    return zoom if abs(np.log(zoom)) > _LEAST_ZOOM else 1
+
+
+def _misfits(link: Pair, photos: dict[int, Photo], zooms: dict[int, float], focals: Floats) -> Floats:
+    """For each focal length: how far, in pixels, the best pure turn is from the pair's points."""
+    points = link.points.spread(_POINTS_PER_VOTER)
+    rays_a, rays_b = (
+        unit(
+            Lens(photos[id].width, photos[id].height, focals[:, None] * zooms[id]).unproject(
+                seen + 0 * focals[:, None, None]
+            )
+        )
+        for id, seen in ((link.a, points.in_a), (link.b, points.in_b))
+    )
+    turned = rays_a @ best_rotation(rays_a, rays_b).swapaxes(1, 2)
+    gaps = np.linalg.norm(turned / turned[..., 2:] - rays_b / rays_b[..., 2:], axis=-1)
+    misfits: Floats = gaps.mean(1) * focals + 0.05  # the floor keeps ratios of perfect fits near 1
+    return misfits

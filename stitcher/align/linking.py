@@ -1,0 +1,90 @@
+"""Finds the pairs that overlap. Easy photos get a quick look; only those that stay apart get a harder one."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+
+from stitcher.align.features import THOROUGH, Features, detect
+from stitcher.align.graph import components
+from stitcher.align.matching import match
+from stitcher.align.pairs import FEWEST_MATCHES, pair_from_features
+from stitcher.options import Options
+from stitcher.records.alignment import Matches, Pair, Preview
+from stitcher.workers import Workers
+
+Key = tuple[int, int]
+
+_PARTNERS = 5  # pairs tried for each photo, or for each group that stays apart
+_LEAST_SHARE = 0.15  # of a photo's best match count; a partner below this is rarely real, and cameras find it later
+
+
+class Linker:
+    """Collects the verdict on each pair tried, in `pairs`."""
+
+    def __init__(self, previews: Mapping[int, Preview], options: Options, workers: Workers) -> None:
+        self.previews, self.options, self.workers = previews, options, workers
+        self.pairs: dict[Key, Pair] = {}
+        self._thorough: dict[int, Features] = {}
+
+    @property
+    def links(self) -> list[Pair]:
+        return [pair for pair in self.pairs.values() if not pair.rejection]
+
+    @property
+    def groups(self) -> list[list[int]]:
+        return components(self.previews, self.links)
+
+    def link(self, features: Mapping[int, Features]) -> None:
+        matches = match(features, self.options.ratio, self.options.seed, self.workers)
+        votes = {key: len(found) for key, found in matches.items() if len(found) >= FEWEST_MATCHES}
+        self._try({key: matches[key] for key in _best_partners(votes, {photo: photo for photo in features})})
+        self._try({key: matches[key] for key in self._bridges(votes) if key in votes and key not in self.pairs})
+        tried: set[Key] = set()
+        while fresh := [key for key in self._bridges({key: len(m) for key, m in matches.items()}) if key not in tried]:
+            before = len(self.groups)
+            self.look_harder(fresh)
+            tried.update(fresh)
+            if len(self.groups) == before:
+                break
+
+    def look_harder(self, keys: Sequence[Key]) -> None:
+        """Tries these pairs with more and fainter features."""
+        photos = sorted({photo for key in keys for photo in key} - self._thorough.keys())
+        found = self.workers.map(
+            lambda photo: detect(self.previews[photo].grey, self.options.detector, THOROUGH), photos, "Looking harder"
+        )
+        self._thorough.update(zip(photos, found, strict=True))
+
+        def matched(key: Key) -> Matches:
+            both = {photo: self._thorough[photo] for photo in key}
+            return match(both, self.options.ratio, self.options.seed, Workers()).get(key, Matches())
+
+        self._try(dict(zip(keys, self.workers.map(matched, keys), strict=True)))
+
+    def add(self, pairs: Iterable[Pair | None]) -> None:
+        self.pairs.update({pair.key: pair for pair in pairs if pair})
+
+    def _try(self, candidates: Mapping[Key, Matches]) -> None:
+        def tested(key: Key) -> Pair:
+            return pair_from_features(self.previews[key[0]], self.previews[key[1]], candidates[key], self.options.seed)
+
+        self.add(self.workers.map(tested, candidates, "Matching"))
+
+    def _bridges(self, votes: Mapping[Key, int]) -> list[Key]:
+        """The pairs most likely to join two groups: those shot one after the other, and those with most matches."""
+        group_of = {photo: group[0] for group in self.groups for photo in group}
+        order = sorted(self.previews, key=lambda photo: (self.previews[photo].photo.taken or 0, photo))
+        in_turn = {(min(key), max(key)) for key in pairwise(order) if group_of[key[0]] != group_of[key[1]]}
+        return sorted(in_turn | _best_partners(votes, group_of))
+
+
+def _best_partners(votes: Mapping[Key, int], group_of: Mapping[int, int]) -> set[Key]:
+    """For each group, its few pairs with other groups that have the most votes."""
+    partners: dict[int, list[Key]] = defaultdict(list)
+    for key in sorted(votes, key=lambda key: -votes[key]):
+        if group_of[key[0]] != group_of[key[1]]:
+            for photo in key:
+                partners[group_of[photo]].append(key)
+    return {
+        key for keys in partners.values() for key in keys[:_PARTNERS] if votes[key] >= _LEAST_SHARE * votes[keys[0]]
+    }

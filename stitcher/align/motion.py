@@ -1,0 +1,88 @@
+"""Finds out whether the camera turned or the subject is flat, and the simplest motion that fits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from stitcher.align.bundle import Bundle, Rig
+from stitcher.align.fit import Fit, typical
+from stitcher.align.graph import Tree
+from stitcher.align.initialise import best_similarity, chained, trusted_tree
+from stitcher.align.lenses import LensKit, lenses_for_flat, lenses_for_rotation
+from stitcher.geometry.camera import Motion
+from stitcher.geometry.homography import transfer_errors
+from stitcher.records.alignment import Pair
+from stitcher.records.photo import Photo
+
+# A hand-held turn fits only to some thousandths of the diagonal, and a flat motion then often does nearly as well.
+# So a turn stands unless a flat motion beats it clearly, or it only imitates a slide through an endless focal length.
+_SLIDE_MUST_GAIN = 0.8  # share of the turn's error
+_TILT_MUST_GAIN = 0.45  # the same with tilting cameras, which can imitate any one turn
+_LONG_FOCAL = 3  # diagonals
+_CURVATURE_MUST_GAIN = 0.85  # share of the slide's error that a turn must reach, if only the fit calls the lens long
+_GOOD_TURN = 0.001  # of the diagonal: an error that gives no cause to try tilting cameras
+_MOST_TILT = np.radians(25)  # typical angle between the cameras, if they face one flat subject
+_FREEDOM_MUST_GAIN = 0.8  # share of the error that a richer flat motion must reach
+_UNSEEN_ERROR = 0.1  # pixels; a gain of less is no gain
+
+
+def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str) -> Fit:
+    tree = trusted_tree(links, photos[0].diagonal)
+    if mode == "flat":
+        return _best_flat(photos, links, tree)
+    turning = _fitted(Motion.ROTATION, lenses_for_rotation(photos, tree), links, tree)
+    if mode == "rotation":
+        return turning
+    is_long = turning.rig.lenses[0].focal > _LONG_FOCAL * turning.diagonal and not turning.kit.hinted[0]
+    to_beat = turning.error * (1 / _CURVATURE_MUST_GAIN if is_long else _SLIDE_MUST_GAIN)
+    to_beat_by_tilting = _TILT_MUST_GAIN * turning.error if turning.error > _GOOD_TURN * turning.diagonal else 0
+    # All pairs together cannot fit better than each does alone, which settles most jobs at no cost.
+    sliding_error, tilting_error = _errors_alone([link for _, _, link in tree])
+    if not is_long and sliding_error > to_beat and tilting_error > to_beat_by_tilting:
+        return turning
+    flat = _best_flat(photos, links, tree)
+    if flat.bundle.motion is not Motion.PERSPECTIVE:
+        return flat if flat.error < to_beat + _UNSEEN_ERROR * is_long else turning
+    axes = flat.rig.rotations[:, 2]
+    faces_one_way = np.linalg.norm(axes.mean(0)) > np.cos(_MOST_TILT / 2)
+    return flat if faces_one_way and flat.error < (to_beat if is_long else to_beat_by_tilting) else turning
+
+
+def _fitted(motion: Motion, kit: LensKit, links: Sequence[Pair], tree: Tree) -> Fit:
+    return Fit(kit, Bundle.of(motion, kit, links), chained(motion, kit, tree)).settled()
+
+
+def _errors_alone(links: Sequence[Pair]) -> tuple[float, float]:
+    """The typical errors when each pair has a similarity of its own, and a homography of its own."""
+    sliding, tilting = [], []
+    for link in links:
+        points = link.points.in_a, link.points.in_b
+        sliding.append(transfer_errors(best_similarity(*points), *points))
+        tilting.append(transfer_errors(link.b_from_a, *points))
+    return typical(np.concatenate(sliding)), typical(np.concatenate(tilting))
+
+
+def _best_flat(photos: Sequence[Photo], links: Sequence[Pair], tree: Tree) -> Fit:
+    """Each freedom that a mosaic does not need is one more way for it to drift."""
+    similar = _fitted(Motion.SIMILARITY, lenses_for_flat(photos), links, tree)
+
+    def is_clearly_better(fit: Fit, other: Fit) -> bool:
+        return fit.error < min(_FREEDOM_MUST_GAIN * other.error, other.error - _UNSEEN_ERROR)
+
+    if similar.error > 2 * _UNSEEN_ERROR and is_clearly_better(tilting := _as(similar, Motion.PERSPECTIVE), similar):
+        return tilting
+    best = similar
+    for motion in (Motion.RIGID, Motion.TRANSLATION):
+        if is_clearly_better(similar, simpler := _as(best, motion)):
+            break
+        best = simpler
+    return best
+
+
+def _as(fit: Fit, motion: Motion) -> Fit:
+    """The fit of another flat motion, started from this one."""
+    can_roll, can_near = 2 in motion.value, 5 in motion.value
+    rotations = fit.rig.rotations if can_roll else np.broadcast_to(np.eye(3), fit.rig.rotations.shape)
+    rig = Rig(rotations, fit.rig.positions * (1, 1, can_near), fit.rig.lenses)
+    return replace(fit, bundle=replace(fit.bundle, motion=motion), rig=rig).settled()

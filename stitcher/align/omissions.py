@@ -1,0 +1,55 @@
+"""Says why photos could not be joined."""
+
+from collections.abc import Sequence
+
+import cv2
+
+from stitcher.align.linking import Linker
+from stitcher.align.solve import DISAGREES
+from stitcher.errors import StitchError
+from stitcher.records.alignment import LeftOut, Preview
+
+_LEAST_DETAIL = 4  # grey levels between the darkest and the brightest of a photo, noise aside
+_MOST_NAMED = 3
+
+
+def left_out(linker: Linker, placed: Sequence[int]) -> list[LeftOut]:
+    disputed = {photo for pair in linker.pairs.values() if pair.rejection == DISAGREES for photo in pair.key}
+    omitted = []
+    for group in linker.groups:
+        for photo in set(group).difference(placed):
+            if len(group) > 1:
+                reason = f"belongs to another panorama, of {len(group)} photos; --batch stitches each"
+            elif is_blank(linker.previews[photo]):
+                reason = "is blank"
+            elif photo in disputed:
+                reason = "looks like other photos, but fits no one place among them"
+            else:
+                reason = "overlaps no other photo"
+            omitted.append(LeftOut(linker.previews[photo].photo, reason))
+    return sorted(omitted, key=lambda each: each.photo.id)
+
+
+def no_panorama(previews: Sequence[Preview]) -> StitchError:
+    """The error for photos of which no two could be joined."""
+    blank = [preview for preview in previews if is_blank(preview)]
+    if len(previews) - len(blank) < 2:
+        verb = "is" if len(blank) == 1 else "are"
+        return StitchError(
+            f"{_named(blank)} {verb} blank, with no detail to match. Give two or more photos that overlap."
+        )
+    return StitchError(
+        f"No overlap was found between {_named(previews)}. Neighbours should share about a third of their view."
+    )
+
+
+def is_blank(preview: Preview) -> bool:
+    darkest, brightest, _, _ = cv2.minMaxLoc(cv2.resize(preview.grey.pixels, (64, 64), interpolation=cv2.INTER_AREA))
+    return brightest - darkest < _LEAST_DETAIL
+
+
+def _named(previews: Sequence[Preview]) -> str:
+    names = [preview.photo.name for preview in previews]
+    if len(names) > _MOST_NAMED:
+        names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} more photos"]
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

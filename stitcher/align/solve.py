@@ -1,0 +1,91 @@
+"""From a group of linked photos to their cameras."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from stitcher.align.fit import Fit
+from stitcher.align.graph import components, hops_from, neighbours
+from stitcher.align.lens_terms import with_best_lens
+from stitcher.align.level import levelled
+from stitcher.align.linking import Key, Linker
+from stitcher.align.motion import best_motion
+from stitcher.align.pairs import pair_from_guess
+from stitcher.geometry.camera import Camera
+from stitcher.geometry.rotation import unit
+from stitcher.records.alignment import Alignment, Pair
+
+DISAGREES = "it disagrees with the other pairs"
+
+# A link is false if the cameras miss its points by this share of the diagonal, and this many times the usual error.
+_FALSE_ERROR = 0.015
+_FALSE_FACTOR = 6
+_LEAST_OVERLAP = 0.06  # share of a photo, for the cameras to propose a pair
+_NEAR_HOPS = 2  # photos this few links apart are held together already
+_FAR_HOPS = 4  # a pair farther apart than this closes a loop, and is worth a harder look
+
+
+def align(group: Sequence[int], linker: Linker) -> Alignment:
+    """Cameras for the photos of a group; for fewer, if some hung on by false links."""
+
+    def links() -> list[Pair]:
+        return [link for link in linker.links if link.a in members and link.b in members]
+
+    members = set(group)
+    fit = best_motion([linker.previews[photo].photo for photo in group], links(), linker.options.mode)
+    if _reject_false_links(fit, links(), linker):
+        return align(components(group, links())[0], linker)
+    if _close_loops(fit.bundle.cameras(fit.rig), links(), linker):
+        fit = fit.on(links()).settled()
+        if _reject_false_links(fit, links(), linker):
+            fit = fit.on(links())
+    fit = with_best_lens(fit)
+    cameras = levelled(fit.bundle.motion, fit.bundle.cameras(fit.rig), links(), linker.previews, linker.workers)
+    pairs = [pair for key, pair in sorted(linker.pairs.items()) if members.issuperset(key)]
+    return Alignment(fit.bundle.motion, cameras, pairs)
+
+
+def _reject_false_links(fit: Fit, links: Sequence[Pair], linker: Linker) -> bool:
+    errors = np.median(fit.errors, axis=1)
+    limit = max(_FALSE_ERROR * fit.diagonal, _FALSE_FACTOR * np.median(errors))
+    false = [link for link, error in zip(links, errors, strict=True) if error > limit]
+    linker.add(replace(link, rejection=DISAGREES) for link in false)
+    return bool(false)
+
+
+def _close_loops(cameras: dict[int, Camera], links: Sequence[Pair], linker: Linker) -> bool:
+    """Links the photos that overlap by their cameras, but are far apart in the graph. Says whether it found any."""
+
+    def guided(key: Key) -> Pair | None:
+        a, b = key
+        return pair_from_guess(
+            linker.previews[a],
+            linker.previews[b],
+            lambda points: cameras[b].photo_from_world(cameras[a].world_from_photo(points)),
+            "cameras",
+            linker.options.seed,
+        )
+
+    before, linked = len(linker.links), neighbours(links)
+    near = {photo: hops_from(photo, linked, _FAR_HOPS) for photo in cameras}
+    keys = [(a, b) for a, b in _overlapping(cameras) if near[a].get(b, np.inf) > _NEAR_HOPS]
+    linker.add(linker.workers.map(guided, keys, "Closing loops"))
+    linked = neighbours(linker.links)
+    linker.look_harder([(a, b) for a, b in keys if b not in hops_from(a, linked, _FAR_HOPS)])
+    return len(linker.links) > before
+
+
+def _overlapping(cameras: dict[int, Camera]) -> list[Key]:
+    """The pairs in which b sees a fair share of a's photo."""
+    photos = np.array(list(cameras))
+    shares = np.mgrid[0.04:0.96:12j, 0.04:0.96:12j].reshape(2, -1).T
+    probes = np.array([camera.world_from_photo(shares * camera.lens[:2]) for camera in cameras.values()])
+    directions = unit(probes)
+    centres = unit(directions.mean(1))
+    radii = np.linalg.norm(directions - centres[:, None], axis=-1).max(1) * 1.1
+    keys = []
+    for k, (b, camera) in enumerate(cameras.items()):
+        close = (photos < b) & (np.linalg.norm(centres - centres[k], axis=1) < radii + radii[k])
+        keys += [(int(a), b) for a in photos[close][camera.sees(probes[close]).mean(1) > _LEAST_OVERLAP]]
+    return keys

@@ -1,0 +1,27 @@
+"""The largest rectangle that photos cover wholly. Coverage is known from geometry, so true black is no hole."""
+
+import numpy as np
+
+from stitcher.arrays import Integers, Mask
+from stitcher.geometry.box import Box
+
+
+def largest_rectangle(solid: Mask, full_width: bool = False) -> Box:
+    """Each cell is the foot of a column that rises as far as it can, and then widens as far as it can."""
+    if full_width:
+        solid = np.broadcast_to(solid.all(1, keepdims=True), solid.shape)
+    height, width = solid.shape
+    rows = np.arange(height, dtype=np.int32)[:, None]
+    top = np.maximum.accumulate(np.where(solid, np.int32(0), rows + 1), axis=0)
+    left, right = _leftmost(solid, top), width - _leftmost(solid[:, ::-1], top[:, ::-1])[:, ::-1]
+    y, x = np.unravel_index(((rows + 1 - top) * (right - left)).argmax(), solid.shape)
+    return Box(int(left[y, x]), int(top[y, x]), int(right[y, x]), int(y) + 1)
+
+
+def _leftmost(solid: Mask, top: Integers) -> Integers:
+    """How far left each cell's column, from `top` down to it, can widen."""
+    after_gap = np.arange(1, solid.shape[1] + 1, dtype=np.int32)
+    in_row = np.maximum.accumulate(after_gap * ~solid, axis=1) * solid
+    lift = top * np.int32(solid.shape[1] + 1)  # raises each run of a column above those before it
+    leftmost: Integers = np.maximum.accumulate(in_row + lift, axis=0) - lift
+    return leftmost

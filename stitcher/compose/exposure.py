@@ -1,0 +1,160 @@
+"""One photometric fit over all overlaps: exposure and white balance for each photo, shading for each lens.
+
+Stored values are close to a power of the light, so a factor on the light is a factor on them. In logarithms the fit
+is linear: where two photos show one spot, log value + log gain is the same in both.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from stitcher.arrays import Floats, Mask
+from stitcher.compose.fields import as_field, field_points
+from stitcher.compose.patches import Overlap, Patch
+from stitcher.geometry import grid
+from stitcher.geometry.least_squares import NormalEquations
+from stitcher.rasters import grey_of
+from stitcher.records.composition import Exposure
+from stitcher.records.photo import Photo, Raster
+from stitcher.workers import Workers
+
+_SAMPLES = 200  # of each overlap
+_MOST_OVERLAPS = 8  # of each photo, the largest first
+_BLUR = 5  # cells; averages noise and small misalignment away
+_DARKEST, _BRIGHTEST = 8, 245  # beyond these a value may be clipped
+_GAIN_DOUBT = 0.5  # standard deviations of the priors, in log units
+_SHADING_DOUBT = (0.3, 0.2, 0.2, 0.01, 0.01, 0.05, 0.05)  # a slope in shading looks just like a ramp in exposure
+_INDEPENDENT_SAMPLES = 10  # what an overlap counts for against the priors
+_ORDER_MUST_GAIN = 0.97  # a richer shading is kept if it brings the held-out error below this share
+_RADIAL_SHADINGS = ((), (0,), (0, 1), (0, 1, 2))  # which of `shading_terms`
+_ANY_SHADINGS = ((0, 3, 4, 5, 6), (0, 1, 3, 4, 5, 6))  # a microscope's or a scanner's lamp is rarely centred
+_TERMS = len(_SHADING_DOUBT)
+
+
+def shading_terms(photo: Photo, points: Floats) -> Floats:
+    """r², r⁴, r⁶, x, y, xy and x² − y² at points (..., 2), with r = 1 in the corners; each about 0 on average."""
+    x, y = np.moveaxis((points + 0.5 - (photo.width / 2, photo.height / 2)) / (photo.diagonal / 2), -1, 0)
+    r2 = np.minimum(x * x + y * y, 1.1)
+    return np.stack([r2 - 1 / 3, r2 * r2 - 0.16, r2 * r2 * r2 - 0.09, x, y, x * y, x * x - y * y], -1)
+
+
+def gain_field(photo: Photo, exposure: Exposure) -> Raster:
+    points = field_points(photo)
+    return as_field(points, np.exp(shading_terms(photo, points) @ exposure.shading)[..., None] * exposure.gains)
+
+
+@dataclass(frozen=True)
+class _Samples:
+    differences: Floats  # (k, channels): log a − log b
+    terms: Floats  # (k, 2 · terms): the shading terms in a, and their negatives in b
+    precision: Floats  # (k,): the inverse of each one's expected error, up to a common factor
+
+
+def fit_exposures(
+    patches: dict[int, Patch], overlaps: Sequence[Overlap], is_flat: bool, workers: Workers
+) -> dict[int, Exposure]:
+    index = {photo: k for k, photo in enumerate(patches)}
+    lenses: dict[object, int] = {}
+    lens_of = [lenses.setdefault(_lens_key(patch, is_flat), len(lenses)) for patch in patches.values()]
+    channels = np.atleast_3d(next(iter(patches.values())).colour).shape[2]
+    overlaps = _largest(overlaps)
+    sampled = workers.map(lambda overlap: _sample(*overlap.parts(patches)), overlaps)
+    ends = np.array([(index[o.a], index[o.b]) for o, samples in zip(overlaps, sampled, strict=True) if samples])
+    gains, shadings = np.zeros((len(patches), channels)), np.zeros((len(lenses), _TERMS))
+    if len(ends):
+        problem = _Problem([samples for samples in sampled if samples], ends, np.array(lens_of))
+        gains, shadings = problem.best(_RADIAL_SHADINGS + _ANY_SHADINGS * is_flat)
+    return {photo: Exposure(np.exp(gains[k]), shadings[lens_of[k]]) for photo, k in index.items()}
+
+
+def _lens_key(patch: Patch, is_flat: bool) -> object:
+    photo = patch.preview.photo
+    size = (photo.width, photo.height)
+    return photo.camera, patch.camera.lens.focal, size if is_flat else tuple(sorted(size))
+
+
+def _largest(overlaps: Sequence[Overlap]) -> list[Overlap]:
+    taken: Counter[int] = Counter()
+    kept = []
+    for overlap in sorted(overlaps, key=lambda overlap: -overlap.box.area):
+        if min(taken[overlap.a], taken[overlap.b]) < _MOST_OVERLAPS:
+            taken.update((overlap.a, overlap.b))
+            kept.append(overlap)
+    return kept
+
+
+def _sample(a: Patch, b: Patch) -> _Samples | None:
+    window = (_BLUR, _BLUR)
+    usable = a.covered & b.covered
+    for patch in (a, b):
+        usable &= cv2.inRange(patch.colour, (0,) * 4, (_BRIGHTEST,) * 4) > 0  # type: ignore[call-overload]
+    cells = np.flatnonzero(grid.shrunk(usable, _BLUR // 2, edge=False))
+    if len(cells) < _SAMPLES // 4:
+        return None
+    # Steps of the golden ratio do not fall into line with the rows.
+    at = np.unravel_index(cells[(np.sort(np.arange(_SAMPLES) * 0.618034 % 1) * len(cells)).astype(int)], usable.shape)
+    in_a, in_b = (cv2.boxFilter(patch.colour, cv2.CV_32F, window)[at].reshape(_SAMPLES, -1) for patch in (a, b))
+    contrast = cv2.morphologyEx(grey_of(a.colour), cv2.MORPH_GRADIENT, np.ones(window, np.uint8))[at]
+    level = np.minimum(in_a.mean(1), in_b.mean(1))
+    precision = (level > _DARKEST) * min(1, len(cells) / _SAMPLES / 4) / (0.01 + (1 + 0.05 * contrast) / (level + 1))
+    terms = np.hstack([shading_terms(a.preview.photo, a.points[at]), -shading_terms(b.preview.photo, b.points[at])])
+    return _Samples(np.log((in_a + 1) / (in_b + 1)), terms, precision)
+
+
+class _Problem:
+    """The unknowns are a log gain for each photo, then the shading coefficients of each lens."""
+
+    def __init__(self, samples: Sequence[_Samples], ends: Floats, lens_of: Floats) -> None:
+        self.photos, self.lenses = len(lens_of), lens_of.max() + 1
+        self.differences = np.array([each.differences for each in samples])
+        self.precision = np.array([each.precision for each in samples])
+        terms = np.array([each.terms for each in samples])
+        self.jacobian = np.concatenate([np.broadcast_to((1.0, -1.0), (*terms.shape[:2], 2)), terms], -1)
+        of_lenses = self.photos + lens_of[ends][..., None] * _TERMS + np.arange(_TERMS)
+        self.columns = np.hstack([ends, of_lenses.reshape(len(ends), -1)])
+        doubt = np.concatenate([np.full(self.photos, _GAIN_DOUBT), np.tile(_SHADING_DOUBT, self.lenses)])
+        self.prior = _SAMPLES / _INDEPENDENT_SAMPLES / doubt**2, np.zeros(len(doubt))
+
+    def best(self, shadings: Sequence[tuple[int, ...]]) -> tuple[Floats, Floats]:
+        """Log gains (photos, channels) and shadings (lenses, terms), with the shading that predicts best."""
+        brightness = self.differences.mean(-1)
+        residuals = brightness - np.median(brightness, axis=1, keepdims=True)
+        for _ in range(3):  # reweighting, so that what moved drops out
+            weights = self._weights(residuals)
+            residuals = self._residuals(
+                brightness, self._equations(brightness, weights).solve(self._free(shadings[-1]))
+            )
+        fold_of = np.arange(_SAMPLES) * 6 // _SAMPLES % 3  # whole stripes of each overlap are held out
+        folds = [self._equations(brightness, weights * (fold_of != fold)) for fold in range(3)]
+        chosen, least = shadings[0], np.inf
+        for shading in shadings:
+            errors = [self._residuals(brightness, equations.solve(self._free(shading))) for equations in folds]
+            error = np.sqrt((weights * np.choose(fold_of, errors) ** 2).sum())
+            if error < _ORDER_MUST_GAIN * least:
+                chosen, least = shading, error
+        solution = self._equations(brightness, weights).solve(self._free(chosen))
+        gains = np.empty((self.photos, self.differences.shape[2]))
+        for channel, differences in enumerate(np.moveaxis(self.differences, -1, 0)):
+            tint = self._equations(differences - brightness, weights).solve(self._free(()))
+            gains[:, channel] = (solution + tint)[: self.photos]
+        return gains, solution[self.photos :].reshape(self.lenses, _TERMS)
+
+    def _free(self, shading: tuple[int, ...]) -> Mask:
+        return np.concatenate([np.ones(self.photos, bool), np.tile(np.isin(range(_TERMS), shading), self.lenses)])
+
+    def _equations(self, differences: Floats, weights: Floats) -> NormalEquations:
+        return NormalEquations.of(self.columns, self.jacobian, differences, weights, self.prior)
+
+    def _residuals(self, differences: Floats, solution: Floats) -> Floats:
+        residuals: Floats = differences + (self.jacobian @ solution[self.columns][..., None])[..., 0]
+        return residuals
+
+    def _weights(self, residuals: Floats) -> Floats:
+        """Cauchy's, at the scale of the errors seen."""
+        errors = np.abs(residuals) * self.precision
+        scale = 2 * np.median(errors) + 0.02
+        weights: Floats = self.precision**2 / (scale**2 + errors**2)
+        return weights

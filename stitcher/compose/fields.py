@@ -1,0 +1,54 @@
+"""Smooth fields over a photo. They live in the photo's own frame, where there is no wrap and no pole."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from stitcher.arrays import Floats
+from stitcher.geometry import grid
+from stitcher.geometry.box import Box
+from stitcher.records.photo import Photo, Raster
+
+_CELLS = 128  # along the diagonal
+_BORDER = 8  # cells beyond the photo's edge, since displacement may bring such points inside
+_SIGMA = 1.5  # of the blur, in cells of each level of the pyramid
+
+
+def field_points(photo: Photo) -> Floats:
+    """The points (m, n, 2) of a photo at which a field has its values."""
+    step = math.ceil(photo.diagonal / _CELLS)
+    return grid.cell_points(photo.box.reduced(step).grown(_BORDER), step)
+
+
+def as_field(points: Floats, values: Floats) -> Raster:
+    """From values (m, n, channels) at `field_points`."""
+    x, y = points[0, 0].tolist()
+    pixels = np.ascontiguousarray(values[..., 0] if values.shape[2] == 1 else values, np.float32)
+    return Raster(pixels, float(points[0, 1, 0] - x), (x, y))
+
+
+def spread(points: Floats, places: Floats, values: Floats, weights: Floats, levels: Sequence[int]) -> Floats:
+    """A field at `points` that takes the values (k, channels) at places (k, 2) along a line, and fades away from it.
+
+    Each level, the widest first, adds a blur of what the wider ones left over. So the mean of a difference is spread
+    far and its detail stays near, as in multi-band blending. Level L reaches about 3 · 2ᴸ cells. A weight of 1 is one
+    cell's length of line that is fully trusted.
+    """
+    frame = as_field(points, points)
+    places = frame.from_photo(places.astype(np.float32))
+    whole = Box(0, 0, points.shape[1], points.shape[0])
+    field = np.zeros((whole.height, whole.width, values.shape[1]), np.float32)
+    for level in levels:
+        size, cells = 2**level, whole.reduced(2**level)
+        x, y = ((places + 0.5) // size).astype(int).clip(0, (cells.width - 1, cells.height - 1)).T
+        left_over = np.column_stack([values - grid.sample(field, places).reshape(values.shape), np.ones(len(values))])
+        sums = [np.bincount(y * cells.width + x, column * weights / size, cells.area) for column in left_over.T]
+        sheet = np.stack(sums, -1).reshape(cells.height, cells.width, -1).astype(np.float32)
+        sheet = cv2.GaussianBlur(sheet, (0, 0), _SIGMA, borderType=cv2.BORDER_CONSTANT)
+        # A trusted line leaves a density of 0.27 on itself: there the band takes 3/4 of what is left.
+        band = sheet[..., :-1] / (sheet[..., -1:] + 0.09)
+        band = cv2.resize(band, None, fx=size, fy=size, interpolation=cv2.INTER_CUBIC)
+        field += band[whole.slices].reshape(field.shape)
+    return field

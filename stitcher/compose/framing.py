@@ -1,0 +1,106 @@
+"""Chooses the projection, where it looks, and the canvas that holds all photos."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from stitcher.arrays import Floats
+from stitcher.geometry import projection as projections
+from stitcher.geometry.box import Box
+from stitcher.geometry.camera import Camera, Motion
+from stitcher.geometry.canvas import Canvas
+from stitcher.geometry.projection import Projection
+from stitcher.geometry.rotation import rotation_about, unit
+
+# Angles up to which a projection looks natural.
+_PLANAR_RADIUS = np.radians(52)  # from its axis; there it stretches 2.6 times
+_CYLINDRICAL_LATITUDE = np.radians(58)
+_LEVEL_GAZE = np.radians(25)  # a picture whose middle is nearer the horizon keeps its verticals upright
+_COLUMN_WIDTH = np.radians(50)  # either side of the meridian, for a sweep to count as vertical
+_FLAT_REACH = 20  # photo diagonals from a camera; a tilted photo may see the horizon of its plane
+_OUTLINE_POINTS = 32  # along each side of a photo
+
+
+def aim(motion: Motion, cameras: dict[int, Camera], name: str) -> tuple[Projection, dict[int, Camera]]:
+    """The projection, and the cameras in a world that is turned to put the picture in its middle."""
+    if motion is not Motion.ROTATION:
+        return projections.SUBJECT_PLANE, cameras
+    rights = np.array([camera.rotation[0] for camera in cameras.values()])
+    right = np.linalg.svd(rights, full_matrices=False)[2][0]
+    rays = unit(np.concatenate([_sights(camera) for camera in cameras.values()]))
+    is_column = np.abs(rays @ right).max() < np.sin(_COLUMN_WIDTH) and np.abs(rights @ right).min() > 0.9
+    if is_column:  # past the zenith, longitudes say nothing about which way the sweep faces
+        yaw = -np.arctan2(*(right * np.sign(right @ rights[0]))[[2, 0]])
+    else:
+        yaw = _middle(np.arctan2(rays[:, 0], rays[:, 2]))
+    turn = rotation_about(np.array([0, -yaw, 0]))
+    rays = rays @ turn.T
+    pitch = _middle(np.arctan2(rays[:, 1], rays[:, 2]))
+    gaze = rotation_about(np.array([pitch, 0, 0]))
+    is_level = abs(pitch) < _LEVEL_GAZE
+    projection = projections.BY_NAME.get(name) or _best_projection(rays, rays if is_level else rays @ gaze.T, is_column)
+    faces_picture = projection in (projections.PLANAR, projections.PANINI, projections.STEREOGRAPHIC) and not is_level
+    if faces_picture or projection is projections.TRANSVERSE_MERCATOR:
+        turn = gaze @ turn
+    return projection, {photo: camera.in_world(turn) for photo, camera in cameras.items()}
+
+
+def _best_projection(level_rays: Floats, faced_rays: Floats, is_column: bool) -> Projection:
+    if faced_rays[:, 2].min() > np.cos(_PLANAR_RADIUS):
+        return projections.PLANAR
+    if np.abs(level_rays[:, 1]).max() < np.sin(_CYLINDRICAL_LATITUDE):
+        return projections.CYLINDRICAL
+    return projections.TRANSVERSE_MERCATOR if is_column else projections.SPHERICAL
+
+
+def _middle(angles: Floats) -> float:
+    """The angle opposite the widest gap between these; the first photo's middle if they close the circle."""
+    ordered = np.sort(angles)
+    gaps = np.diff(ordered, append=ordered[0] + 2 * np.pi)
+    if gaps.max() < np.radians(3):
+        return float(angles[0])
+    return float((ordered[gaps.argmax()] + gaps.max() / 2) % (2 * np.pi) - np.pi)
+
+
+def canvas_around(cameras: Iterable[Camera], projection: Projection, scale: float, step: int) -> Canvas:
+    """The least canvas that holds the photos. A closed one is a whole number of cells of `step` pixels around."""
+    extents = np.array([_extent(camera, projection) for camera in cameras])
+    low, high = extents[:, 0].min(0), extents[:, 1].max(0)
+    if projection.wraps and high[0] - low[0] >= 2 * np.pi:
+        scale = max(1, math.floor(np.pi * scale / step)) * step / np.pi
+        low[0], high[0] = -np.pi, np.pi
+    # The plane's origin lies on a corner of a pixel, as in Hugin and GPano, or the canvas could not be told to them.
+    (left, top), (right, bottom) = np.floor(low * scale + 0.5).tolist(), np.floor(high * scale + 0.5).tolist()
+    return Canvas(projection, scale, (-left - 0.5, -top - 0.5), max(1, int(right - left)), max(1, int(bottom - top)))
+
+
+def footprint(camera: Camera, canvas: Canvas) -> Box:
+    """The box of pixels that a photo may cover. On a closed canvas it may run past either side."""
+    (left, top), (right, bottom) = _extent(camera, canvas.projection) * canvas.scale + canvas.centre
+    return Box(math.floor(left + 0.5), math.floor(top + 0.5), math.ceil(right + 0.5), math.ceil(bottom + 0.5))
+
+
+def _extent(camera: Camera, projection: Projection) -> Floats:
+    """The low and the high corner (2, 2) of a photo in the projection's plane."""
+    points = projection.plane_from_world(_sights(camera))
+    middle, reach = points[0].copy(), np.array(projection.reach)
+    if projection is projections.SUBJECT_PLANE:
+        reach = _FLAT_REACH * camera.lens.diagonal / camera.resolution
+        points = points.clip(camera.position[:2] - reach, camera.position[:2] + reach)
+    elif projection.wraps:
+        points[:, 0] = (points[:, 0] - middle[0] + np.pi) % (2 * np.pi) - np.pi + middle[0]
+        for side in (-1, 1):
+            if camera.sees(np.array([0.0, side, 0])):
+                points = np.vstack([points.clip(-reach, reach), reach * (-1, side), reach * (1, side)])
+        points[:, 1] = points[:, 1].clip(-reach[1], reach[1])
+    else:
+        points = points.clip(-reach, reach)
+    return np.array([points.min(0), points.max(0)])
+
+
+def _sights(camera: Camera) -> Floats:
+    """World points (n, 3) all over a photo: its centre first, then its outline and smaller copies of that."""
+    centre = np.array(camera.lens.centre)
+    outline = camera.lens.outline(_OUTLINE_POINTS) - centre
+    return camera.world_from_photo(np.vstack([(0, 0), outline, outline[::2] * 0.7, outline[::4] * 0.35]) + centre)

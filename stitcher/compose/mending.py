@@ -1,0 +1,89 @@
+"""Closes what is left at the seams. Each photo goes halfway to meet its neighbour, in place and in colour."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from stitcher.arrays import Floats, Integers
+from stitcher.compose.comparison import Comparison
+from stitcher.compose.fields import as_field, field_points, spread
+from stitcher.compose.patches import Patch
+from stitcher.compose.seams import seam_between
+from stitcher.geometry import grid
+from stitcher.records.photo import Photo, Raster
+from stitcher.tuning import T
+
+_COLOUR_LEVELS = (3, 3, 2, 1, 0)  # see `fields.spread`
+_DISPLACEMENT_LEVELS = (3, 3, 2, 1, 0)[: int(T("DL", 5))]
+_COLOUR_WINDOW = (5, 5)  # cells
+_BLACK = 12  # grey levels added before taking a ratio, which would be all noise in the shadows
+
+
+@dataclass(frozen=True)
+class Edge:
+    """One photo's side of a seam, and what would close the seam there."""
+
+    places: Floats  # (n, 2) in the photo
+    log_gains: Floats  # (n, channels)
+    colour_trust: Floats  # (n,), in photo pixels of seam
+    shifts: Floats  # (n, 2) in photo pixels
+    shift_trust: Floats
+    differences: Floats  # (n,) grey levels of detail that no field will close
+
+
+def edges_of(a: Patch, b: Patch, ground: Integers, comparison: Comparison, cell: float) -> dict[int, Edge]:
+    """Both sides of the seam between two photos; `cell` is a cell's width in photo pixels."""
+    shared = a.covered & b.covered
+    at = np.nonzero(seam_between(ground, a.id, b.id) & shared)
+    if not len(at[0]):
+        return {}
+    cells = np.column_stack(at[::-1]).astype(np.float32)
+    flow = np.zeros_like(cells) if comparison.flow is None else comparison.flow[at]
+    trust = (1 - comparison.changed[at]) * cell / 2  # a seam is two cells wide
+    sides = ((a, cells - flow / 2), (b, cells + flow / 2))
+    broad_a, broad_b = (
+        grid.sample(cv2.boxFilter(patch.colour, cv2.CV_32F, _COLOUR_WINDOW), seen).reshape(len(cells), -1)
+        for patch, seen in sides
+    )
+    fine_a, fine_b = (grid.sample(patch.colour, seen).reshape(len(cells), -1) for patch, seen in sides)
+    differences = np.abs(fine_a - broad_a - (fine_b - broad_b)).mean(1)
+    half_step = np.log((broad_b + _BLACK) / (broad_a + _BLACK)) / 2
+    half_step *= 1 + _BLACK / np.maximum((broad_a + broad_b) / 2, _BLACK)
+    # A difference with no detail in it is a step in tone, however large: it cannot be a thing that moved.
+    colour_trust = np.maximum(trust, cell / 2 / (1 + differences**2))
+    return {
+        patch.id: Edge(
+            patch.points[at],
+            half_step * sign,
+            colour_trust,
+            grid.sample(patch.points, seen) - patch.points[at],
+            trust,
+            differences,
+        )
+        for (patch, seen), sign in zip(sides, (1, -1), strict=True)
+    }
+
+
+def touch_up(photo: Photo, edges: Sequence[Edge]) -> Raster | None:
+    if not edges:
+        return None
+    points, log_gains = _spread(photo, edges, "log_gains", "colour_trust", _COLOUR_LEVELS)
+    return as_field(points, np.exp(log_gains))
+
+
+def displacement(photo: Photo, edges: Sequence[Edge]) -> Raster | None:
+    if not any(edge.shifts.any() for edge in edges):
+        return None
+    return as_field(*_spread(photo, edges, "shifts", "shift_trust", _DISPLACEMENT_LEVELS))
+
+
+def _spread(
+    photo: Photo, edges: Sequence[Edge], value: str, trust: str, levels: Sequence[int]
+) -> tuple[Floats, Floats]:
+    points = field_points(photo)
+    places, values, weights = (
+        np.concatenate([getattr(edge, name) for edge in edges]) for name in ("places", value, trust)
+    )
+    return points, spread(points, places, values, weights / (points[0, 1, 0] - points[0, 0, 0]), levels)

@@ -1,0 +1,61 @@
+"""One camera for every case. A world point is a homogeneous 3-vector: a direction, or a point of the plane z = 1."""
+
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+
+import numpy as np
+
+from stitcher.arrays import Floats, Mask
+from stitcher.geometry.lens import Lens
+
+
+class Motion(Enum):
+    """What a camera may do between photos: which of turning about x, y, z and moving along x, y, z."""
+
+    ROTATION = (0, 1, 2)
+    TRANSLATION = (3, 4)
+    RIGID = (2, 3, 4)
+    SIMILARITY = (2, 3, 4, 5)
+    PERSPECTIVE = (0, 1, 2, 3, 4, 5)
+
+    @property
+    def mode(self) -> str:
+        return "rotation" if self is Motion.ROTATION else "flat"
+
+
+@dataclass(frozen=True)
+class Camera:
+    lens: Lens
+    rotation: Floats = field(default_factory=lambda: np.eye(3))  # from the world's axes to the camera's
+    position: Floats = field(default_factory=lambda: np.zeros(3))  # the origin, unless the subject is flat
+
+    @cached_property
+    def camera_from_world(self) -> Floats:
+        matrix: Floats = self.rotation @ (np.eye(3) - np.outer(self.position, [0, 0, 1]))
+        return matrix
+
+    @cached_property
+    def world_from_camera(self) -> Floats:
+        return np.linalg.inv(self.camera_from_world)
+
+    @property
+    def resolution(self) -> float:
+        """Pixels per world unit at the photo's centre."""
+        return float(self.lens.focal / (1 - self.position[2]))
+
+    def photo_from_world(self, points: Floats) -> Floats:
+        return self.lens.project(points @ self.camera_from_world.T.astype(points.dtype))
+
+    def world_from_photo(self, pixels: Floats) -> Floats:
+        points: Floats = self.lens.unproject(pixels) @ self.world_from_camera.T
+        return points
+
+    def sees(self, points: Floats) -> Mask:
+        pixels = self.photo_from_world(points) + 0.5
+        inside: Mask = ((pixels >= 0) & (pixels <= (self.lens.width, self.lens.height))).all(-1)
+        return inside
+
+    def in_world(self, new_from_old: Floats) -> "Camera":
+        """The same camera after the world's axes were turned; for a flat subject, about z only."""
+        return replace(self, rotation=self.rotation @ new_from_old.T, position=new_from_old @ self.position)

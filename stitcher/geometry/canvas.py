@@ -1,0 +1,49 @@
+"""The panorama's pixel grid."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stitcher.arrays import Floats
+from stitcher.geometry.box import Box
+from stitcher.geometry.projection import Projection
+
+
+@dataclass(frozen=True)
+class Canvas:
+    projection: Projection
+    scale: float  # pixels per unit of the projection's plane
+    centre: tuple[float, float]  # the pixel at the plane's origin
+    width: int
+    height: int
+
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, self.width, self.height)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the right edge continues at the left."""
+        return self.projection.wraps and abs(self.width - 2 * np.pi * self.scale) < 1e-3
+
+    @property
+    def matrix(self) -> Floats:
+        """Pixels from points of the projection's plane."""
+        return np.array([[self.scale, 0, self.centre[0]], [0, self.scale, self.centre[1]], [0, 0, 1]])
+
+    def canvas_from_world(self, points: Floats) -> Floats:
+        pixels: Floats = self.projection.plane_from_world(points) * self.scale + self.centre
+        return pixels
+
+    def world_from_canvas(self, x: Floats, y: Floats) -> Floats:
+        return self.projection.world_from_plane((x - self.centre[0]) / self.scale, (y - self.centre[1]) / self.scale)
+
+    def reduced(self, factor: int) -> "Canvas":
+        """The canvas whose pixels are cells of `factor` × `factor` of these."""
+        x, y = ((value + 0.5) / factor - 0.5 for value in self.centre)
+        cells = self.box.reduced(factor)
+        return Canvas(self.projection, self.scale / factor, (x, y), cells.width, cells.height)
+
+    def cropped(self, box: Box) -> "Canvas":
+        centre = self.centre[0] - box.left, self.centre[1] - box.top
+        return replace(self, centre=centre, width=box.width, height=box.height)

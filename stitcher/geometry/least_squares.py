@@ -1,0 +1,80 @@
+"""One Levenberg–Marquardt loop, and the normal equations that it solves."""
+
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from stitcher.arrays import Floats, Integers, Mask
+
+State = TypeVar("State")
+
+_MOST_DENSE = 900  # unknowns; up to here a dense solve is quicker than importing scipy
+
+
+@dataclass(frozen=True)
+class NormalEquations:
+    """JᵀJ and Jᵀr as a sum of small blocks, each over a few of the unknowns, plus a diagonal prior."""
+
+    columns: Integers  # (blocks, k)
+    curvatures: Floats  # (blocks, k, k)
+    slopes: Floats  # (blocks, k)
+    prior_curvature: Floats  # (unknowns,)
+    prior_slope: Floats
+
+    @classmethod
+    def of(
+        cls, columns: Integers, jacobian: Floats, residuals: Floats, weights: Floats, prior: tuple[Floats, Floats]
+    ) -> "NormalEquations":
+        """From a jacobian (blocks, rows, k), with residuals and weights (blocks, rows)."""
+        weighted = (jacobian * weights[..., None]).swapaxes(1, 2)
+        return cls(columns, weighted @ jacobian, (weighted @ residuals[..., None])[..., 0], *prior)
+
+    def solve(self, free: Mask, damping: float = 1e-9, forced: Floats | None = None) -> Floats:
+        """The step that minimises the linearised cost. Unknowns that are not free stay, or take the `forced` step."""
+        step = np.zeros(len(free)) if forced is None else forced * ~free
+        slopes = self.slopes + (self.curvatures @ step[self.columns][..., None])[..., 0]
+        size = int(free.sum())
+        index = np.where(free, np.cumsum(free) - 1, size)[self.columns]  # fixed unknowns fall in a spare last row
+        rows, columns = (part.ravel() for part in np.broadcast_arrays(index[:, :, None], index[:, None]))
+        slope = np.bincount(index.ravel(), slopes.ravel(), size + 1)[:size] + self.prior_slope[free]
+        values = self.curvatures.ravel()
+        diagonal = np.bincount(rows[rows == columns], values[rows == columns], size + 1)[:size]
+        extra = self.prior_curvature[free] + damping * diagonal + 1e-12
+        if size <= _MOST_DENSE:
+            dense = np.bincount(rows * (size + 1) + columns, values, (size + 1) ** 2).reshape(size + 1, -1)
+            step[free] = np.linalg.solve(dense[:size, :size] + np.diag(extra), -slope)
+        else:
+            from scipy.sparse import csc_array, diags_array
+            from scipy.sparse.linalg import splu
+
+            sparse = csc_array((values, (rows, columns)), (size + 1, size + 1))[:size, :size] + diags_array(extra)
+            step[free] = splu(sparse.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(-slope)
+        return step
+
+
+class Problem(Protocol[State]):
+    def cost(self, state: State) -> float: ...
+
+    def linearised(self, state: State) -> NormalEquations: ...
+
+    def stepped(self, state: State, step: Floats) -> State: ...
+
+
+def minimise(problem: Problem[State], state: State, free: Mask, *, tolerance: float, most_steps: int = 25) -> State:
+    """Stops when a step lowers the cost by less than the share `tolerance`."""
+    cost, damping = problem.cost(state), 1e-7
+    for _ in range(most_steps):
+        equations = problem.linearised(state)
+        while True:
+            trial = problem.stepped(state, equations.solve(free, damping))
+            trial_cost = problem.cost(trial)
+            if trial_cost <= cost * (1 + 1e-9):
+                break
+            damping = max(damping * 30, 1e-6)
+            if damping > 1e3:
+                return state
+        state, gain, cost, damping = trial, cost - trial_cost, trial_cost, max(damping / 30, 1e-10)
+        if gain <= tolerance * cost:
+            break
+    return state

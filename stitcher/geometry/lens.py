@@ -1,0 +1,118 @@
+"""How a ray in a camera's frame lands on a pixel: Hugin's lens model, so that projects are exact both ways."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stitcher.arrays import Floats
+
+# In half-diagonals. Beyond this the polynomial is frozen, or it would fold distant rays back into the photo.
+_POLYNOMIAL_REACH = 1.3
+_NEAREST_DEPTH = 1e-4  # rays that point sideways or backwards land far outside the photo
+_NEWTON_STEPS = 4
+
+
+class Lens(NamedTuple):
+    """A point at radius r, in units of half the shorter side, moves to r·(a·r³ + b·r² + c·r + 1 − a − b − c).
+
+    The fields may be arrays that broadcast against the points: see `stack`.
+    """
+
+    width: float
+    height: float
+    focal: float  # pixels
+    a: float = 0
+    b: float = 0
+    c: float = 0
+    shift_x: float = 0  # of the optical axis from the photo's centre, in pixels
+    shift_y: float = 0
+
+    @staticmethod
+    def stack(lenses: Sequence["Lens"] | Floats) -> "Lens":
+        """One lens for each row of an array of points (n, k, …)."""
+        return Lens(*np.array(lenses, float).T[..., None])
+
+    @property
+    def diagonal(self) -> float:
+        return (self.width**2 + self.height**2) ** 0.5  # type: ignore[no-any-return]
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return (self.width - 1) / 2 + self.shift_x, (self.height - 1) / 2 + self.shift_y
+
+    @property
+    def is_ideal(self) -> bool:
+        return not (np.any(self.a) or np.any(self.b) or np.any(self.c))
+
+    @property
+    def matrix(self) -> Floats:
+        """Pixels from rays, distortion aside."""
+        return np.array([[self.focal, 0, self.centre[0]], [0, self.focal, self.centre[1]], [0, 0, 1]])
+
+    def project(self, rays: Floats) -> Floats:
+        """Pixels (..., 2) of rays (..., 3)."""
+        x, y, _ = self._ideal(rays)
+        if not self.is_ideal:
+            stretch, _ = self._stretch(self._radius(x, y))
+            x, y = x * stretch, y * stretch
+        return np.stack([x + self.centre[0], y + self.centre[1]], -1)
+
+    def unproject(self, pixels: Floats) -> Floats:
+        """Rays (..., 3), at depth 1, of pixels (..., 2)."""
+        x, y = pixels[..., 0] - self.centre[0], pixels[..., 1] - self.centre[1]
+        scale = self.focal
+        if not self.is_ideal:
+            seen = radius = self._radius(x, y)
+            for _ in range(_NEWTON_STEPS):
+                stretch, slope = self._stretch(radius)
+                radius = radius - (radius * stretch - seen) / np.maximum(stretch + radius * slope, 0.2)
+            scale = scale * self._stretch(radius)[0]
+        return np.stack([x / scale, y / scale, np.ones_like(x)], -1)
+
+    def derivatives(self, rays: Floats) -> tuple[Floats, Floats]:
+        """Of `project`: by the ray (..., 2, 3), and by log focal, a, b, c, shift_x and shift_y (..., 2, 6)."""
+        x, y, depth = self._ideal(rays)
+        radius = np.maximum(self._radius(x, y), 1e-9)
+        stretch, slope = self._stretch(radius)
+        growth, bend = stretch + radius * slope, slope / (radius * self._unit**2)
+        by_ray, by_lens = np.empty((*x.shape, 2, 3)), np.zeros((*x.shape, 2, 6))
+        for axis, ideal in enumerate((x, y)):
+            by_ray[..., axis, axis] = (stretch + bend * ideal * ideal) * self.focal / depth
+            by_ray[..., axis, 1 - axis] = bend * x * y * self.focal / depth
+            by_ray[..., axis, 2] = -growth * ideal / depth
+            by_lens[..., axis, 0] = growth * ideal
+            by_lens[..., axis, 1] = (radius * radius * radius - 1) * ideal
+            by_lens[..., axis, 2] = (radius * radius - 1) * ideal
+            by_lens[..., axis, 3] = (radius - 1) * ideal
+            by_lens[..., axis, 4 + axis] = 1
+        return by_ray, by_lens
+
+    def stepped(self, step: Floats) -> "Lens":
+        """The lens after a change to the six parameters of `derivatives`."""
+        others = (float(value + change) for value, change in zip(self[3:], step[1:], strict=True))
+        return Lens(self.width, self.height, float(self.focal * np.exp(step[0])), *others)
+
+    def outline(self, per_side: int) -> Floats:
+        """Points (4 · per_side, 2) along the photo's edge, clockwise from its top left corner."""
+        corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * [self.width, self.height] - 0.5
+        share = np.linspace(0, 1, per_side, endpoint=False)[:, None]
+        return np.concatenate([corners[k] + share * (corners[(k + 1) % 4] - corners[k]) for k in range(4)])
+
+    @property
+    def _unit(self) -> float:
+        return (self.width + self.height - abs(self.width - self.height)) / 4
+
+    def _ideal(self, rays: Floats) -> tuple[Floats, Floats, Floats]:
+        x, y, depth = rays[..., 0], rays[..., 1], np.maximum(rays[..., 2], _NEAREST_DEPTH)
+        x = np.where(depth > _NEAREST_DEPTH, x, 1)  # or the ray straight back would land on the centre
+        return x * (self.focal / depth), y * (self.focal / depth), depth
+
+    def _radius(self, x: Floats, y: Floats) -> Floats:
+        radius: Floats = np.minimum(np.sqrt(x * x + y * y), _POLYNOMIAL_REACH * self.diagonal / 2) / self._unit
+        return radius
+
+    def _stretch(self, radius: Floats) -> tuple[Floats, Floats]:
+        """The polynomial, and its slope."""
+        a, b, c = self.a, self.b, self.c
+        return ((a * radius + b) * radius + c) * radius + (1 - a - b - c), (3 * a * radius + 2 * b) * radius + c

@@ -1,0 +1,105 @@
+"""Map projections. Each is two small functions between world points and a plane with unit scale at its origin."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stitcher.arrays import Floats
+
+_Two = tuple[Floats, Floats]
+_Three = tuple[Floats, Floats, Floats]
+_TINY = 1e-9  # stands for zero where a projection runs to infinity
+
+
+@dataclass(frozen=True)
+class Projection:
+    name: str
+    _flatten: Callable[[Floats, Floats, Floats], _Two]
+    _lift: Callable[[Floats, Floats], _Three]
+    reach: tuple[float, float]  # how far from the origin, in x and y, the picture is still worth drawing
+    wraps: bool = False  # x is the longitude, and repeats after 2π
+
+    def plane_from_world(self, points: Floats) -> Floats:
+        return np.stack(self._flatten(points[..., 0], points[..., 1], points[..., 2]), -1)
+
+    def world_from_plane(self, u: Floats, v: Floats) -> Floats:
+        """Points (..., 3) of any length; `u` and `v` broadcast."""
+        return np.stack(np.broadcast_arrays(*self._lift(u, v)), -1)
+
+
+def _around_y(height: Callable[[Floats], Floats]) -> Callable[[Floats, Floats, Floats], _Two]:
+    """For projections whose y depends only on the tangent of the latitude."""
+    return lambda x, y, z: (np.arctan2(x, z), height(y / np.maximum(np.hypot(x, z), _TINY)))
+
+
+def _flatten_planar(x: Floats, y: Floats, z: Floats) -> _Two:
+    return x / np.maximum(z, _TINY), y / np.maximum(z, _TINY)
+
+
+def _flatten_stereographic(x: Floats, y: Floats, z: Floats) -> _Two:
+    return _flatten_planar(2 * x, 2 * y, z + np.sqrt(x * x + y * y + z * z))
+
+
+def _lift_stereographic(u: Floats, v: Floats) -> _Three:
+    return u, v, 1 - (u * u + v * v) / 4
+
+
+def _tan_degrees(angle: float) -> float:
+    return float(np.tan(np.radians(angle)))
+
+
+_STEREOGRAPHIC_REACH = 2 * _tan_degrees(125 / 2)
+
+PLANAR = Projection("planar", _flatten_planar, lambda u, v: (u, v, np.ones_like(u)), (_tan_degrees(75),) * 2)
+SUBJECT_PLANE = replace(PLANAR, reach=(np.inf, np.inf))  # a flat subject is as large as it is
+CYLINDRICAL = Projection(
+    "cylindrical",
+    _around_y(lambda slope: slope),
+    lambda u, v: (np.sin(u), v, np.cos(u)),
+    (np.pi, _tan_degrees(70)),
+    wraps=True,
+)
+SPHERICAL = Projection(
+    "spherical",
+    _around_y(np.arctan),
+    lambda u, v: (np.sin(u) * np.cos(v), np.sin(v), np.cos(u) * np.cos(v)),
+    (np.pi, np.pi / 2),
+    wraps=True,
+)
+MERCATOR = Projection(
+    "mercator", _around_y(np.arcsinh), lambda u, v: (np.sin(u), np.sinh(v), np.cos(u)), (np.pi, 2.4), wraps=True
+)
+TRANSVERSE_MERCATOR = Projection(
+    "transverse-mercator",
+    lambda x, y, z: _around_y(np.arcsinh)(y, x, z)[::-1],
+    lambda u, v: (np.sinh(u), np.sin(v), np.cos(v)),
+    (2.4, np.pi),
+)
+PANINI = Projection(
+    "panini",
+    lambda x, y, z: _flatten_planar(2 * x, 2 * y, z + np.hypot(x, z)),
+    lambda u, v: (u, v, 1 - u * u / 4),
+    (_STEREOGRAPHIC_REACH, _tan_degrees(70)),
+)
+STEREOGRAPHIC = Projection("stereographic", _flatten_stereographic, _lift_stereographic, (_STEREOGRAPHIC_REACH,) * 2)
+LITTLE_PLANET = Projection(  # stereographic, looking straight down
+    "little-planet",
+    lambda x, y, z: _flatten_stereographic(x, -z, y),
+    lambda u, v: (u, _lift_stereographic(u, v)[2], -v),
+    (_STEREOGRAPHIC_REACH,) * 2,
+)
+
+BY_NAME = {
+    projection.name: projection
+    for projection in (
+        PLANAR,
+        CYLINDRICAL,
+        SPHERICAL,
+        MERCATOR,
+        TRANSVERSE_MERCATOR,
+        PANINI,
+        STEREOGRAPHIC,
+        LITTLE_PLANET,
+    )
+}

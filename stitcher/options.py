@@ -1,0 +1,48 @@
+"""What a user may choose, and the one place where each default is written."""
+
+from dataclasses import dataclass
+
+MODES = ("auto", "rotation", "flat")
+DETECTORS = ("sift", "orb")
+PROJECTIONS = (
+    "auto",
+    "planar",
+    "cylindrical",
+    "spherical",
+    "mercator",
+    "transverse-mercator",
+    "panini",
+    "stereographic",
+    "little-planet",
+)
+DEFAULT_OUTPUT = "panorama.jpg"
+DEFAULT_QUALITY = 92
+
+
+@dataclass(frozen=True)
+class Options:
+    mode: str = "auto"
+    projection: str = "auto"
+    crop: bool | None = None  # None: unless that throws much of the picture away, or the subject is flat
+    max_megapixels: float | None = None
+    detector: str = "sift"
+    ratio: float = 0.8  # Lowe's value: keeps 95% of true matches and drops 90% of false ones
+    local_warp: bool = True
+    jobs: int | None = None  # None: the cores that this process may use
+    seed: int = 0
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in (("mode", MODES), ("projection", PROJECTIONS), ("detector", DETECTORS)):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
+        if not 0 < self.ratio <= 1:
+            raise ValueError(f"ratio must be above 0 and at most 1, not {self.ratio}")
+        if self.max_megapixels is not None and not self.max_megapixels > 0:
+            raise ValueError(f"max_megapixels must be above 0, not {self.max_megapixels}")
+        if self.jobs is not None and self.jobs < 1:
+            raise ValueError(f"jobs must be at least 1, not {self.jobs}")
+        if not 0 <= self.seed < 2**31:
+            raise ValueError(f"seed must be from 0 to {2**31 - 1}, not {self.seed}")
+        if self.mode == "flat" and self.projection not in ("auto", "planar"):
+            raise ValueError(f"a flat subject has no {self.projection} projection; leave the projection out")

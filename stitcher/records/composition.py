@@ -1,0 +1,45 @@
+"""Everything that was decided about a panorama's picture. The renderer needs nothing else but the photos."""
+
+from dataclasses import dataclass
+
+from stitcher.arrays import Floats, Integers, Mask, Pixels
+from stitcher.geometry.box import Box
+from stitcher.geometry.camera import Camera
+from stitcher.geometry.canvas import Canvas
+from stitcher.records.photo import Photo, Raster
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Factors on a photo's stored values that make it agree with the others."""
+
+    gains: Floats  # (channels,): exposure and white balance
+    shading: Floats  # coefficients of the log gain that undoes vignetting: see `compose.exposure.shading_terms`
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One photo's part in the picture. Its smooth fields are rasters over the photo, so they need no wrap or pole."""
+
+    photo: Photo
+    camera: Camera
+    cells: Box  # of the small canvas; on a closed canvas it may run past either side
+    weight: Pixels  # uint8 on `cells`: the photo's say in each, 0 along their border
+    fringe: Mask  # on `cells`: the photo has a say, but may not cover the whole cell
+    exposure: Exposure
+    gain: Raster  # the exposure, as a field of factors
+    touch_up: Raster | None  # factors that close what is left of a step in colour at the seams
+    displacement: Raster | None  # photo pixels, added to where the camera puts a point
+
+
+@dataclass(frozen=True)
+class Composition:
+    canvas: Canvas
+    crop: Box  # the part of the canvas that is the picture
+    cameras: dict[int, Camera]  # in the canvas's world
+    step: int  # canvas pixels along a cell of the small canvas
+    owners: Integers  # the small canvas: the id of each cell's photo, or -1
+    layers: list[Layer]
+    has_gaps: bool  # some pixels of the picture may be covered by no photo
+    scale: float  # canvas pixels per photo pixel
+    seam_error: float  # grey levels by which the photos still differ along their seams

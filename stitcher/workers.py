@@ -1,0 +1,54 @@
+"""Runs independent pieces of work on threads. OpenCV, libvips and numpy release the interpreter while they work."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Collection, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from stitcher.progress import shown
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def usable_cores(cpu_quota: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
+    """The cores that this process may use, by its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no container, or a quota of "max"
+        quota, period = cpu_quota.read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Results always come in the order of the items, so the number of threads cannot change an outcome."""
+
+    jobs: int = 1
+    progress: bool = False
+
+    def map(self, work: Callable[[T], R], items: Collection[T], label: str = "") -> list[R]:
+        with closing(self.stream(work, items, ahead=len(items))) as results:
+            return list(self.counted(results, label, len(items)))
+
+    def stream(self, work: Callable[[T], R], items: Iterable[T], ahead: int) -> Generator[R, None, None]:
+        """Works at most `ahead` items in front of the consumer."""
+        pool = ThreadPoolExecutor(self.jobs)
+        pending: deque[Future[R]] = deque()
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > ahead:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def counted(self, items: Iterable[T], label: str, total: int) -> Iterable[T]:
+        return shown(items, label, total) if self.progress and label else items
