@@ -37,11 +37,11 @@ class Panorama:
 
     @property
     def width(self) -> int:
-        return self.composition.crop.width
+        return self.composition.canvas.width
 
     @property
     def height(self) -> int:
-        return self.composition.crop.height
+        return self.composition.canvas.height
 
     def save(
         self,
@@ -85,11 +85,13 @@ class Panorama:
         return render(self.composition, self.album.format, self.album.read, self.workers, alpha)
 
     def _picture(self) -> Picture:
-        canvas, crop = self.composition.canvas.cropped(self.composition.crop), self.composition
+        composition, canvas = self.composition, self.composition.canvas
         sphere = None
-        if canvas.projection is SPHERICAL:
+        if canvas.projection.name == SPHERICAL.name:
             height = round(np.pi * canvas.scale)
             sphere = Sphere(
                 2 * height, height, round(height - 0.5 - canvas.centre[0]), round((height - 1) / 2 - canvas.centre[1])
             )
-        return Picture(self.width, self.height, self.album.format, self._strips, crop.has_gaps, crop.scale, sphere)
+        return Picture(
+            self.width, self.height, self.album.format, self._strips, composition.has_gaps, composition.scale, sphere
+        )

@@ -73,7 +73,10 @@ class Bundle:
         return replace(self, ends=self.ends[pairs], points=self.points[:, pairs], weights=self.weights[pairs])
 
     def cameras(self, rig: Rig) -> dict[int, Camera]:
-        lenses = [Lens(*row) for row in self._lenses(rig).tolist()]
+        lenses = [
+            rig.lenses[lens]._replace(width=width, height=height)
+            for lens, (width, height) in zip(self.lens_of, self.sizes.tolist(), strict=True)
+        ]
         return dict(zip(self.photos, map(Camera, lenses, rig.rotations, rig.positions), strict=True))
 
     def free(self, lens_terms: Sequence[int]) -> Mask:
@@ -124,14 +127,15 @@ class Bundle:
         b_by_ray_a = _times(b_by_ray, b_from_a)
         a, b = self.ends.T
         nearness = (rays_a @ rig.rotations[a][:, :, 2:] / (1 - rig.positions[a, 2, None, None]))[..., None]
-        (xx, xy), (yx, yy) = np.moveaxis(a_by_ray[..., :2], (-2, -1), (0, 1))
-        ray_by_a = (np.stack([yy, -xy, -yx, xx], -1) / (xx * yy - xy * yx)[..., None]).reshape(*xx.shape, 2, 2)
+        # A pixel of a moves its ray by the dual basis of the two rows of `a_by_ray`, which are square to the ray.
+        along_x, along_y = np.cross(a_by_ray[..., 1, :], rays_a), np.cross(rays_a, a_by_ray[..., 0, :])
+        ray_by_a = np.stack([along_x, along_y], -1) / (along_x * a_by_ray[..., 0, :]).sum(-1)[..., None, None]
         parts = [
             b_by_ray_a @ cross_matrix(rays_a),
             _times(b_by_ray_a, rig.rotations[a]) * nearness,
             -b_by_ray @ cross_matrix(rays_b),
             _times(b_by_ray, -rig.rotations[b]) * nearness,
-            -b_by_ray_a[..., :2] @ ray_by_a @ a_by_lens,
+            -b_by_ray_a @ ray_by_a @ a_by_lens,
             b_by_lens,
         ]
         return np.concatenate(parts, -1), lens_b.project(rays_b) - self.points[1]

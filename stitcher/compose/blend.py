@@ -1,7 +1,6 @@
 """Puts the photos of one tile together. They are mixed only in the narrow band along a seam."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -12,64 +11,43 @@ from stitcher.geometry import grid
 from stitcher.geometry.box import Box
 
 
-@dataclass(frozen=True)
-class _Share:
-    """A photo's part in a tile."""
-
-    warp: Warp
-    turn: int  # by which the tile is shifted to meet the layer on a closed canvas
-    box: Box  # the pixels of the tile in which it has weight
-    has_fringe: bool
-
-
-def blend(tile: Box, warps: Sequence[tuple[Warp, int]], out: Pixels) -> Mask | None:
+def blend(tile: Box, warps: Sequence[Warp], out: Pixels) -> Mask | None:
     """Draws the tile into `out`, which is black. Gives the pixels that were covered; None if all were."""
-    shares = [share for warp, turn in warps if (share := _share(tile, warp, turn))]
-    if len(shares) == 1 and _fills(shares[0], tile):
-        shares[0].warp.pixels(tile.moved(shares[0].turn, 0), out)
+    shares = [(warp, box) for warp in warps if (box := _share(warp, tile)).area]
+    if len(shares) == 1 and _fills(*shares[0], tile):
+        shares[0][0].pixels(tile, out)
         return None
     total = np.zeros(out.shape[:2], np.float32)
-    for share in sorted(shares, key=lambda share: -share.box.area):
-        there, here = share.box.moved(share.turn, 0), share.box.within(tile)
-        pixels, weight = share.warp.pixels(there), _weight(share, there)
-        shown, earlier, drawn = weight > 0, total[here], out[here]
-        band = grid.bounds(shown & (earlier > 0))
-        if band.area:
-            pixels[band.slices] = _mixed(
-                drawn[band.slices], pixels[band.slices], earlier[band.slices], weight[band.slices]
-            )
+    for warp, box in shares:
+        pixels, weight = warp.pixels(box), _weight(warp, box)
+        shown, earlier, drawn = weight > 0, total[box.within(tile)], out[box.within(tile)]
+        if (band := grid.bounds(shown & (earlier > 0))).area:
+            at = band.slices
+            pixels[at] = _mixed(drawn[at], pixels[at], earlier[at], weight[at])
         cv2.copyTo(pixels, shown.view(np.uint8), drawn)
         earlier += weight
     return total > 0
 
 
-def _share(tile: Box, warp: Warp, turn: int) -> _Share | None:
-    layer = warp.layer
-    cells = grid.cells_around(tile.moved(turn, 0), warp.step) & layer.cells
-    if not cells.area or not (used := grid.bounds(layer.weight[cells.within(layer.cells)])).area:
-        return None
-    pixels = used.moved(cells.left, cells.top).enlarged(warp.step).grown(warp.step // 2) & layer.cells.enlarged(
-        warp.step
-    )
-    box = pixels.moved(-turn, 0) & tile
-    return _Share(warp, turn, box, bool(layer.fringe[cells.within(layer.cells)].any())) if box.area else None
+def _share(warp: Warp, tile: Box) -> Box:
+    """The pixels of the tile in which a photo has weight."""
+    used = grid.bounds(warp.near(warp.weight, tile) > 0)
+    if not used.area:
+        return used
+    pixels = used.moved(*warp.cells_near(tile)[:2]).enlarged(warp.step).grown(warp.step // 2)
+    return pixels & warp.cells.enlarged(warp.step) & tile
 
 
-def _fills(share: _Share, tile: Box) -> bool:
-    layer = share.warp.layer
-    cells = grid.cells_around(tile.moved(share.turn, 0), share.warp.step) & layer.cells
-    return share.box == tile and not share.has_fringe and bool(layer.weight[cells.within(layer.cells)].all())
+def _fills(warp: Warp, share: Box, tile: Box) -> bool:
+    return share == tile and bool(warp.near(warp.weight, tile).all()) and not warp.near(warp.fringe, tile).any()
 
 
-def _weight(share: _Share, box: Box) -> Floats:
+def _weight(warp: Warp, box: Box) -> Floats:
     """The fourth power narrows the band to about a cell, so that what is still misaligned is not seen twice."""
-    layer = share.warp.layer
-    cells = grid.cells_around(box, share.warp.step) & layer.cells
-    weight = grid.enlarge(layer.weight[cells.within(layer.cells)].astype(np.float32), cells, share.warp.step, box)
-    weight = np.square(weight)
+    weight: Floats = np.square(warp.enlarged(warp.weight, box))
     weight *= weight
-    if share.has_fringe:
-        weight *= share.warp.covers(box)
+    if warp.near(warp.fringe, box).any():
+        weight *= warp.covers(box)
     return weight
 
 

@@ -5,6 +5,16 @@ import numpy as np
 from stitcher.arrays import Integers, Mask
 from stitcher.geometry.box import Box
 
+_LEAST_KEPT = 0.6  # share of the picture that a crop must keep, to be made unasked
+
+
+def crop_box(solid: Mask, is_closed: bool, wanted: bool | None) -> Box | None:
+    """The cells to keep, or None for all. A ring stays closed, if it can."""
+    if wanted is False or not solid.any():
+        return None
+    box = largest_rectangle(solid, full_width=is_closed and bool(solid.all(1).any()))
+    return box if wanted or box.area >= _LEAST_KEPT * np.count_nonzero(solid) else None
+
 
 def largest_rectangle(solid: Mask, full_width: bool = False) -> Box:
     """Each cell is the foot of a column that rises as far as it can, and then widens as far as it can."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from stitcher.arrays import Floats
 from stitcher.geometry import projection as projections
-from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.geometry.canvas import Canvas
 from stitcher.geometry.projection import Projection
@@ -63,29 +62,28 @@ def _middle(angles: Floats) -> float:
     return float((ordered[gaps.argmax()] + gaps.max() / 2) % (2 * np.pi) - np.pi)
 
 
-def canvas_around(cameras: Iterable[Camera], projection: Projection, scale: float, step: int) -> Canvas:
-    """The least canvas that holds the photos. A closed one is a whole number of cells of `step` pixels around."""
+def extent_of(cameras: Iterable[Camera], projection: Projection) -> Floats:
+    """The low and the high corner (2, 2) of what the photos cover of the projection's plane."""
     extents = np.array([_extent(camera, projection) for camera in cameras])
-    low, high = extents[:, 0].min(0), extents[:, 1].max(0)
-    if projection.wraps and high[0] - low[0] >= 2 * np.pi:
-        scale = max(1, math.floor(np.pi * scale / step)) * step / np.pi
-        low[0], high[0] = -np.pi, np.pi
+    return np.array([extents[:, 0].min(0), extents[:, 1].max(0)])
+
+
+def canvas_within(corners: Floats, projection: Projection, scale: float) -> Canvas:
+    """The canvas that fills a rectangle of the plane. All the way round, the scale gives way to whole pixels."""
+    if projection.wraps and corners[1, 0] - corners[0, 0] > 2 * np.pi - 1e-9:
+        scale = max(1, math.floor(np.pi * scale / 2)) * 2 / np.pi
+        corners = np.column_stack([(-np.pi, np.pi), corners[:, 1]])
     # The plane's origin lies on a corner of a pixel, as in Hugin and GPano, or the canvas could not be told to them.
-    (left, top), (right, bottom) = np.floor(low * scale + 0.5).tolist(), np.floor(high * scale + 0.5).tolist()
-    return Canvas(projection, scale, (-left - 0.5, -top - 0.5), max(1, int(right - left)), max(1, int(bottom - top)))
-
-
-def footprint(camera: Camera, canvas: Canvas) -> Box:
-    """The box of pixels that a photo may cover. On a closed canvas it may run past either side."""
-    (left, top), (right, bottom) = _extent(camera, canvas.projection) * canvas.scale + canvas.centre
-    return Box(math.floor(left + 0.5), math.floor(top + 0.5), math.ceil(right + 0.5), math.ceil(bottom + 0.5))
+    (left, top), (right, bottom) = np.ceil(corners[0] * scale - 1e-6), np.floor(corners[1] * scale + 1e-6)
+    centre = (float(-left - 0.5), float(-top - 0.5))
+    return Canvas(projection, scale, centre, max(1, int(right - left)), max(1, int(bottom - top)))
 
 
 def _extent(camera: Camera, projection: Projection) -> Floats:
     """The low and the high corner (2, 2) of a photo in the projection's plane."""
     points = projection.plane_from_world(_sights(camera))
     middle, reach = points[0].copy(), np.array(projection.reach)
-    if projection is projections.SUBJECT_PLANE:
+    if not np.isfinite(reach).all():
         reach = _FLAT_REACH * camera.lens.diagonal / camera.resolution
         points = points.clip(camera.position[:2] - reach, camera.position[:2] + reach)
     elif projection.wraps:

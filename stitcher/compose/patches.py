@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stitcher.arrays import Floats, Mask, Pixels
-from stitcher.compose.framing import footprint
+from stitcher.compose.framing import extent_of
 from stitcher.compose.sheet import turns
 from stitcher.geometry import grid
 from stitcher.geometry.box import Box
@@ -28,9 +28,9 @@ def photo_map(camera: Camera, canvas: Canvas, cells: Box, displacement: Raster |
     return points + values_at(displacement, points) if displacement else points
 
 
-def covered_by(preview: Preview, points: Floats) -> Mask:
+def covered_by(preview: Preview, camera: Camera, points: Floats) -> Mask:
     """Which points of a map fall on opaque pixels of the photo."""
-    covered, grey = grid.within(points, preview.photo.width, preview.photo.height), preview.grey
+    covered, grey = camera.lens.shows(points), preview.grey
     if grey.opaque is not None:
         covered &= grid.sample(grey.opaque * np.uint8(255), grey.from_photo(points)) == 255
     return covered
@@ -47,12 +47,12 @@ class Patch:
 
     @classmethod
     def of(cls, preview: Preview, camera: Camera, canvas: Canvas) -> "Patch":
-        box = footprint(camera, canvas).grown(MARGIN)
+        box = canvas.box_around(extent_of([camera], canvas.projection)).grown(MARGIN)
         if not canvas.is_closed:
             box &= canvas.box.grown(MARGIN)
         points = photo_map(camera, canvas, box)
         source = reduced(preview.colour, camera.resolution / canvas.scale / preview.colour.step)
-        return cls(preview, camera, box, points, covered_by(preview, points), values_at(source, points))
+        return cls(preview, camera, box, points, covered_by(preview, camera, points), values_at(source, points))
 
     @property
     def id(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from stitcher.arrays import Pixels
 from stitcher.compose.blend import blend
 from stitcher.compose.sheet import turns
-from stitcher.compose.warp import Reader, Warp
+from stitcher.compose.warp import Placement, Reader, Warp
 from stitcher.geometry.box import Box
 from stitcher.records.composition import Composition, Layer
 from stitcher.records.photo import PixelFormat
@@ -25,55 +25,53 @@ def render(
     composition: Composition, format: PixelFormat, read: Reader, workers: Workers, alpha: bool
 ) -> Generator[Pixels, None, None]:
     """Strips (rows, width, channels) from the top down."""
-    crop = composition.crop
-    ahead = max(-(-crop.width // TILE[0]) * 3 // 2, 3 * workers.jobs)
+    canvas = composition.canvas
+    ahead = max(-(-canvas.width // TILE[0]) * 3 // 2, 3 * workers.jobs)
     tasks = _tasks(composition, format, read, alpha)
     with closing(workers.stream(lambda task: task(), tasks, ahead)) as results:
         strips = (strip for strip in results if strip is not None)
-        yield from workers.counted(strips, "Rendering", -(-crop.height // TILE[1]))
+        yield from workers.counted(strips, "Rendering", -(-canvas.height // TILE[1]))
 
 
 def _tasks(composition: Composition, format: PixelFormat, read: Reader, alpha: bool) -> Iterator[_Task]:
     """Tasks start in this order, so a tile waits only for photos that are being read already."""
-    crop = composition.crop
-    reaches = [(layer, turn, box) for layer in composition.layers for turn, box in _reaches(layer, composition)]
-    warps: dict[int, Future[Warp]] = {}
-    for top in range(crop.top, crop.bottom, TILE[1]):
-        row = Box(crop.left, top, crop.right, top + TILE[1]) & crop
-        in_row = [(layer, turn, box) for layer, turn, box in reaches if (box & row).area]
-        needed_later = {layer.photo.id for layer, _, box in reaches if box.bottom > top}
-        warps = {photo: warp for photo, warp in warps.items() if photo in needed_later}
-        for layer, _, _ in in_row:
-            if layer.photo.id not in warps:
-                warps[layer.photo.id] = Future()
-                yield partial(_load, warps[layer.photo.id], layer, composition, read)
+    whole = composition.canvas.box
+    waiting = [placement for layer in composition.layers for placement in _placements(layer, composition)]
+    in_use: list[tuple[Box, Future[Warp | None]]] = []
+    for top in range(0, whole.height, TILE[1]):
+        row = Box(0, top, whole.width, top + TILE[1]) & whole
+        in_use = [(box, warp) for box, warp in in_use if box.bottom > top]
+        for placement in waiting:
+            if top <= placement.box.top < row.bottom:
+                in_use.append((placement.box, Future()))
+                yield partial(_load, in_use[-1][1], placement, composition, read)
         strip = np.zeros((row.height, row.width, format.channels + alpha), format.dtype)
-        for left in range(row.left, row.right, TILE[0]):
+        for left in range(0, row.width, TILE[0]):
             tile = Box(left, row.top, left + TILE[0], row.bottom) & row
-            sources = [(warps[layer.photo.id], turn) for layer, turn, box in in_row if (box & tile).area]
-            yield partial(_draw, tile, sources, strip[tile.within(row)], alpha)
+            warps = [warp for box, warp in in_use if (box & tile).area]
+            yield partial(_draw, tile, warps, strip[tile.within(row)], alpha)
         yield partial(np.asarray, strip)
 
 
-def _reaches(layer: Layer, composition: Composition) -> Iterator[tuple[int, Box]]:
-    """The boxes of the canvas in which a layer may show, each with the shift that takes it back to the layer."""
-    canvas, pixels = composition.canvas, layer.cells.enlarged(composition.step)
-    all_around = pixels.left < 0 and pixels.right > canvas.width
-    for turn in (0,) if all_around else turns(canvas):
-        if (box := pixels.moved(-turn, 0) & composition.crop).area:
-            yield turn, box
+def _placements(layer: Layer, composition: Composition) -> Iterator[Placement]:
+    canvas, small = composition.canvas, composition.small
+    all_around = layer.cells.left < 0 and layer.cells.right > small.width
+    for turn in (0,) if all_around else turns(small):
+        box = canvas.box_around(small.corners(layer.cells.moved(turn, 0))) & canvas.box
+        if layer.cells.area and box.area:
+            yield Placement(layer, turn, box)
 
 
-def _load(warp: Future[Warp], layer: Layer, composition: Composition, read: Reader) -> None:
+def _load(warp: Future[Warp | None], placement: Placement, composition: Composition, read: Reader) -> None:
     try:
-        warp.set_result(Warp.of(layer, composition, read))
+        warp.set_result(Warp.of(placement, composition, read))
     except Exception as error:
         warp.set_exception(error)
 
 
-def _draw(tile: Box, sources: list[tuple[Future[Warp], int]], out: Pixels, alpha: bool) -> None:
+def _draw(tile: Box, loading: list[Future[Warp | None]], out: Pixels, alpha: bool) -> None:
     colour = np.zeros_like(out[..., :-1]) if alpha else out
-    warps = [(warp.result(), turn) for warp, turn in sources]
+    warps = [warp for future in loading if (warp := future.result())]
     covered = blend(tile, warps, colour[..., 0] if colour.shape[2] == 1 else colour)
     if alpha:
         out[..., :-1] = colour

@@ -52,9 +52,7 @@ class Camera:
         return points
 
     def sees(self, points: Floats) -> Mask:
-        pixels = self.photo_from_world(points) + 0.5
-        inside: Mask = ((pixels >= 0) & (pixels <= (self.lens.width, self.lens.height))).all(-1)
-        return inside
+        return self.lens.shows(self.photo_from_world(points))
 
     def in_world(self, new_from_old: Floats) -> "Camera":
         """The same camera after the world's axes were turned; for a flat subject, about z only."""

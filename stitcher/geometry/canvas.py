@@ -39,10 +39,20 @@ class Canvas:
         return self.projection.world_from_plane((x - self.centre[0]) / self.scale, (y - self.centre[1]) / self.scale)
 
     def reduced(self, factor: int) -> "Canvas":
-        """The canvas whose pixels are cells of `factor` × `factor` of these."""
+        """The canvas whose pixels are squares of `factor` × `factor` of these."""
         x, y = ((value + 0.5) / factor - 0.5 for value in self.centre)
         cells = self.box.reduced(factor)
         return Canvas(self.projection, self.scale / factor, (x, y), cells.width, cells.height)
+
+    def corners(self, box: Box) -> Floats:
+        """The low and the high corner (2, 2) of a box of pixels, in the projection's plane."""
+        corners: Floats = (np.reshape(box, (2, 2)) - 0.5 - self.centre) / self.scale
+        return corners
+
+    def box_around(self, corners: Floats) -> Box:
+        """The pixels that a rectangle of the projection's plane touches."""
+        low, high = corners * self.scale + self.centre + 0.5
+        return Box(*np.floor(low).astype(int).tolist(), *np.ceil(high).astype(int).tolist())
 
     def cropped(self, box: Box) -> "Canvas":
         centre = self.centre[0] - box.left, self.centre[1] - box.top

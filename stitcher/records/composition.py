@@ -23,7 +23,7 @@ class Layer:
 
     photo: Photo
     camera: Camera
-    cells: Box  # of the small canvas; on a closed canvas it may run past either side
+    cells: Box  # of the small canvas; may run past its edges, and is empty if the photo does not show
     weight: Pixels  # uint8 on `cells`: the photo's say in each, 0 along their border
     fringe: Mask  # on `cells`: the photo has a say, but may not cover the whole cell
     exposure: Exposure
@@ -34,11 +34,10 @@ class Layer:
 
 @dataclass(frozen=True)
 class Composition:
-    canvas: Canvas
-    crop: Box  # the part of the canvas that is the picture
+    canvas: Canvas  # the picture's pixels
     cameras: dict[int, Camera]  # in the canvas's world
-    step: int  # canvas pixels along a cell of the small canvas
-    owners: Integers  # the small canvas: the id of each cell's photo, or -1
+    small: Canvas  # a coarse grid on the same plane, whose pixels are called cells; it holds all photos whole
+    owners: Integers  # on `small`: the id of each cell's photo, or -1
     layers: list[Layer]
     has_gaps: bool  # some pixels of the picture may be covered by no photo
     scale: float  # canvas pixels per photo pixel
