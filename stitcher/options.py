@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 MODES = ("auto", "rotation", "flat")
 DETECTORS = ("sift", "orb")
+LENSES = ("rectilinear", "fisheye")
 PROJECTIONS = (
     "auto",
     "planar",
@@ -31,9 +32,13 @@ class Options:
     jobs: int | None = None  # None: the cores that this process may use
     seed: int = 0
     progress: bool = False
+    template: str | None = None  # a Hugin project whose cameras and canvas are taken as they are
+    mask: str | None = None  # a picture that is black or transparent where every photo is to be ignored
+    lens: str = "rectilinear"
+    fov: float | None = None  # degrees across the width of an upright photo
 
     def __post_init__(self) -> None:
-        for name, choices in (("mode", MODES), ("projection", PROJECTIONS), ("detector", DETECTORS)):
+        for name, choices in {"mode": MODES, "projection": PROJECTIONS, "detector": DETECTORS, "lens": LENSES}.items():
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
         if not 0 < self.ratio <= 1:
@@ -46,3 +51,7 @@ class Options:
             raise ValueError(f"seed must be from 0 to {2**31 - 1}, not {self.seed}")
         if self.mode == "flat" and self.projection not in ("auto", "planar"):
             raise ValueError(f"a flat subject has no {self.projection} projection; leave the projection out")
+        if self.lens == "fisheye" and self.fov is None:
+            raise ValueError("a fisheye lens needs fov, the degrees across a photo's width")
+        if self.fov is not None and not 0 < self.fov <= (widest := 360 if self.lens == "fisheye" else 179):
+            raise ValueError(f"fov of a {self.lens} lens must be above 0 and at most {widest}, not {self.fov}")
