@@ -19,7 +19,7 @@ class Effort:
 
 
 QUICK = Effort(pixels=80_000, features=500, contrast=0.02, equalise=False)
-THOROUGH = Effort(pixels=400_000, features=3000, contrast=0.01, equalise=True)
+THOROUGH = Effort(pixels=300_000, features=2000, contrast=0.01, equalise=True)
 
 _ORB_PIXELS = 4  # times as many: SIFT doubles each side itself, and ORB is cheap
 _ORB_FEATURES = 3  # times as many: each is less distinctive

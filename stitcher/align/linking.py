@@ -4,17 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
+import numpy as np
+
+from stitcher.align.correlation import pair_from_correlation
 from stitcher.align.features import THOROUGH, Features, detect
 from stitcher.align.graph import components
 from stitcher.align.matching import match
 from stitcher.align.pairs import FEWEST_MATCHES, pair_from_features
+from stitcher.arrays import Floats
+from stitcher.geometry.mean_shift import dominant
 from stitcher.options import Options
 from stitcher.records.alignment import Matches, Pair, Preview
 from stitcher.workers import Workers
 
 Key = tuple[int, int]
 
-_PARTNERS = 5  # pairs tried for each photo, or for each group that stays apart
+_PARTNERS = 4  # pairs tried for each photo
+_BRIDGES = 3  # pairs tried harder for each group that stays apart
+_STEP_SPREAD = 0.05  # of the diagonal: by how much the steps of one sweep differ
 _LEAST_SHARE = 0.15  # of a photo's best match count; a partner below this is rarely real, and cameras find it later
 
 
@@ -37,15 +44,16 @@ class Linker:
     def link(self, features: Mapping[int, Features]) -> None:
         matches = match(features, self.options.ratio, self.options.seed, self.workers)
         votes = {key: len(found) for key, found in matches.items() if len(found) >= FEWEST_MATCHES}
-        self._try({key: matches[key] for key in _best_partners(votes, {photo: photo for photo in features})})
+        self._try({key: matches[key] for key in _best_partners(votes, {photo: photo for photo in features}, _PARTNERS)})
         self._try({key: matches[key] for key in self._bridges(votes) if key in votes and key not in self.pairs})
-        tried: set[Key] = set()
-        while fresh := [key for key in self._bridges({key: len(m) for key, m in matches.items()}) if key not in tried]:
-            before = len(self.groups)
-            self.look_harder(fresh)
-            tried.update(fresh)
-            if len(self.groups) == before:
-                break
+        votes = {key: len(found) for key, found in matches.items()}
+        for escalate in (self._correlate, self.look_harder):
+            tried: set[Key] = set()
+            before = None
+            while before != len(self.groups):  # each join brings new candidates
+                before, fresh = len(self.groups), [key for key in self._bridges(votes) if key not in tried]
+                escalate(fresh)
+                tried.update(fresh)
 
     def look_harder(self, keys: Sequence[Key]) -> None:
         """Tries these pairs with more and fainter features."""
@@ -70,21 +78,46 @@ class Linker:
 
         self.add(self.workers.map(tested, candidates, "Matching"))
 
-    def _bridges(self, votes: Mapping[Key, int]) -> list[Key]:
-        """The pairs most likely to join two groups: those shot one after the other, and those with most matches."""
-        group_of = {photo: group[0] for group in self.groups for photo in group}
+    def _correlate(self, keys: Sequence[Key]) -> None:
+        usual = self._usual_step() if keys else []
+
+        def correlated(key: Key) -> Pair | None:
+            a, b = self.previews[key[0]], self.previews[key[1]]
+            pairs = (pair_from_correlation(a, b, rough, self.options.seed) for rough in (*usual, np.eye(3)))
+            return next(filter(None, pairs), None)
+
+        self.add(self.workers.map(correlated, keys, "Correlating"))
+
+    def _usual_step(self) -> list[Floats]:
+        """The b_from_a by which the camera most often moved from one shot to the next, if any is known."""
+        steps = [pair for key in self._in_turn() if (pair := self.pairs.get(key)) and not pair.rejection]
+        if not steps:
+            return []
+        shifts = np.array([np.median(step.points.in_b - step.points.in_a, axis=0) for step in steps])
+        shifts /= self.previews[steps[0].a].photo.diagonal
+        points = np.array([len(step.points) for step in steps])
+        nearness = np.exp(
+            -(((shifts - dominant(shifts, np.ones(len(steps)), _STEP_SPREAD)) / _STEP_SPREAD) ** 2).sum(1)
+        )
+        return [steps[int((points * nearness).argmax())].b_from_a]
+
+    def _in_turn(self) -> list[Key]:
+        """The pairs that were shot one after the other."""
         order = sorted(self.previews, key=lambda photo: (self.previews[photo].photo.taken or 0, photo))
-        in_turn = {(min(key), max(key)) for key in pairwise(order) if group_of[key[0]] != group_of[key[1]]}
-        return sorted(in_turn | _best_partners(votes, group_of))
+        return [(min(key), max(key)) for key in pairwise(order)]
+
+    def _bridges(self, votes: Mapping[Key, int]) -> list[Key]:
+        """The pairs most likely to join two groups: those shot in turn, and those with the most matches."""
+        group_of = {photo: group[0] for group in self.groups for photo in group}
+        in_turn = {(a, b) for a, b in self._in_turn() if group_of[a] != group_of[b]}
+        return sorted(in_turn | _best_partners(votes, group_of, _BRIDGES))
 
 
-def _best_partners(votes: Mapping[Key, int], group_of: Mapping[int, int]) -> set[Key]:
+def _best_partners(votes: Mapping[Key, int], group_of: Mapping[int, int], count: int) -> set[Key]:
     """For each group, its few pairs with other groups that have the most votes."""
     partners: dict[int, list[Key]] = defaultdict(list)
     for key in sorted(votes, key=lambda key: -votes[key]):
         if group_of[key[0]] != group_of[key[1]]:
             for photo in key:
                 partners[group_of[photo]].append(key)
-    return {
-        key for keys in partners.values() for key in keys[:_PARTNERS] if votes[key] >= _LEAST_SHARE * votes[keys[0]]
-    }
+    return {key for keys in partners.values() for key in keys[:count] if votes[key] >= _LEAST_SHARE * votes[keys[0]]}

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from stitcher.align.features import Features
-from stitcher.arrays import Floats, Integers
+from stitcher.arrays import Floats, Integers, Mask
 from stitcher.records.alignment import Matches
 from stitcher.workers import Workers
 
@@ -36,11 +36,15 @@ def match(
         nearest, distances = index.knnSearch(descriptors[first:end], _NEIGHBOURS, params=_SEARCH)
         seen_in = np.where(nearest >= 0, owners[nearest], photo)  # LSH may find too few
         distances = np.where(nearest >= 0, distances if binary else np.sqrt(distances), 0)
-        query, rank = np.nonzero(_distinctive(seen_in, distances, ratio) & (seen_in != photo))
-        return np.sort([first + query, nearest[query, rank]], axis=0)
+        is_nearest, passed = _ratio_test(seen_in, distances, ratio)
+        query, rank = np.nonzero(is_nearest & (seen_in != photo))
+        low, high = np.sort([first + query, nearest[query, rank]], axis=0)
+        return np.array([low * len(owners) + high, passed[query, rank]])
 
-    found = np.concatenate(workers.map(search, features), axis=1)
-    in_a, in_b = np.divmod(np.unique(found[0] * len(owners) + found[1]), len(owners))  # once, if found from both ends
+    # A match must be the nearest from both its ends, and pass the test from one.
+    codes, passed = np.concatenate(workers.map(search, features), axis=1)
+    distinct, counts = np.unique(codes, return_counts=True)
+    in_a, in_b = np.divmod(distinct[(counts == 2) & np.isin(distinct, codes[passed > 0])], len(owners))
     keys = owners[in_a] * (owners[-1] + 1) + owners[in_b]
     order = np.argsort(keys, kind="stable")
     return {
@@ -50,8 +54,8 @@ def match(
     }
 
 
-def _distinctive(seen_in: Integers, distances: Floats, ratio: float) -> Integers:
-    """Lowe's test within each photo, on rows of neighbours sorted by distance.
+def _ratio_test(seen_in: Integers, distances: Floats, ratio: float) -> tuple[Mask, Mask]:
+    """On rows of neighbours sorted by distance: which is the nearest in its photo, and which passes Lowe's test there.
 
     Across photos, a point seen three times would reject itself. Where a photo has only one neighbour in the row,
     its second is at least as far as the row's last.
@@ -59,5 +63,4 @@ def _distinctive(seen_in: Integers, distances: Floats, ratio: float) -> Integers
     same_photo = seen_in[:, :, None] == seen_in[:, None]
     later = np.triu(np.ones(same_photo.shape[1:], bool), 1)
     second = np.where(same_photo & later, distances[:, None], distances.max(1)[:, None, None]).min(2)
-    passed: Integers = ~(same_photo & later.T).any(2) & (distances < ratio * second)
-    return passed
+    return ~(same_photo & later.T).any(2), distances < ratio * second

@@ -19,7 +19,7 @@ from stitcher.records.photo import Photo
 # So a turn stands unless a flat motion beats it clearly, or it only imitates a slide through an endless focal length.
 _SLIDE_MUST_GAIN = 0.8  # share of the turn's error
 _TILT_MUST_GAIN = 0.45  # the same with tilting cameras, which can imitate any one turn
-_LONG_FOCAL = 3  # diagonals
+_LONG_FOCAL = 2  # diagonals
 _CURVATURE_MUST_GAIN = 0.85  # share of the slide's error that a turn must reach, if only the fit calls the lens long
 _GOOD_TURN = 0.001  # of the diagonal: an error that gives no cause to try tilting cameras
 _MOST_TILT = np.radians(25)  # typical angle between the cameras, if they face one flat subject

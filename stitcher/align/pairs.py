@@ -17,8 +17,8 @@ FEWEST_MATCHES = 6  # four fit any homography
 _ROUNDS = 1000  # of RANSAC; enough down to 28% inliers
 _THRESHOLD = 0.006  # of the diagonal: room for the features' coarseness and some lens distortion
 _PARALLAX = 0.02  # of the diagonal: how far a tracked point may lie from the pair's homography
-_FEWEST_TRACKS = 10
-_FOUND_SHARE = 0.2  # of the patches tried; between unrelated photos a few in a hundred are found
+# Patches that must be found: so many, and this share of those tried. Between unrelated photos, 1 in 100 is.
+_FEWEST_TRACKS, _FOUND_SHARE = 6, 0.15
 _MOST_ZOOM = 6  # between two photos, anywhere in their overlap
 _STILL = 0.002  # of the diagonal: a match that moved less sits at one place in both frames
 
@@ -64,7 +64,7 @@ def homography_guess(b_from_a: Floats) -> Callable[[Floats], Floats]:
 
 def _measured(pair: Pair, tracks: Tracks, b: Preview, seed: int) -> Pair | None:
     """The pair with its tracked points, and its homography refitted to them; None if too few patches were found."""
-    fewest, found = max(_FEWEST_TRACKS, _FOUND_SHARE * tracks.tried), tracks.found
+    fewest, found = _FEWEST_TRACKS + _FOUND_SHARE * tracks.tried, tracks.found
     if len(found) < fewest:
         return None
     fit = find_homography(found.in_a, found.in_b, _THRESHOLD * b.photo.diagonal, seed, max_rounds=_ROUNDS)

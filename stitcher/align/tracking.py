@@ -17,7 +17,7 @@ _WINDOW = 15  # side of a patch, in preview pixels
 _LEVELS = 3  # of the pyramid above the preview; together they reach some 40 preview pixels
 _PATCHES = 200
 _NOISE = 1.5  # grey levels; fainter detail is not amplified to full contrast
-_MOST_MISMATCH = 0.6  # of a patch's own contrast. Two patches that correlate by ρ differ by √(2 − 2ρ): this is ρ = 0.82
+_MOST_MISMATCH = 0.6  # of a patch's own contrast. Patches that correlate by r differ by √(2 − 2r): r = 0.82
 _STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.01)
 
 

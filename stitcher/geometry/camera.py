@@ -1,6 +1,6 @@
 """One camera for every case. A world point is a homogeneous 3-vector: a direction, or a point of the plane z = 1."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 
@@ -29,10 +29,11 @@ class Camera:
     lens: Lens
     rotation: Floats = field(default_factory=lambda: np.eye(3))  # from the world's axes to the camera's
     position: Floats = field(default_factory=lambda: np.zeros(3))  # the origin, unless the subject is flat
+    normal: Floats = field(default_factory=lambda: np.array([0.0, 0, 1]))  # of its plane, which lies at distance 1
 
     @cached_property
     def camera_from_world(self) -> Floats:
-        matrix: Floats = self.rotation @ (np.eye(3) - np.outer(self.position, [0, 0, 1]))
+        matrix: Floats = self.rotation @ (np.eye(3) - np.outer(self.position, self.normal))
         return matrix
 
     @cached_property
@@ -42,7 +43,7 @@ class Camera:
     @property
     def resolution(self) -> float:
         """Pixels per world unit at the photo's centre."""
-        return float(self.lens.focal / (1 - self.position[2]))
+        return float(self.lens.focal / (1 - self.position @ self.normal))
 
     def photo_from_world(self, points: Floats) -> Floats:
         return self.lens.project(points @ self.camera_from_world.T.astype(points.dtype))
@@ -55,5 +56,7 @@ class Camera:
         return self.lens.shows(self.photo_from_world(points))
 
     def in_world(self, new_from_old: Floats) -> "Camera":
-        """The same camera after the world's axes were turned; for a flat subject, about z only."""
-        return replace(self, rotation=self.rotation @ new_from_old.T, position=new_from_old @ self.position)
+        """The same camera after the world's axes were turned."""
+        return Camera(
+            self.lens, self.rotation @ new_from_old.T, new_from_old @ self.position, new_from_old @ self.normal
+        )
