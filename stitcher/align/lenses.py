@@ -1,6 +1,7 @@
 """Which photos share a lens, and a first value for each lens's focal length."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,38 +44,61 @@ def lenses_for_rotation(photos: Sequence[Photo], tree: Tree) -> LensKit:
     for parent, photo, link in tree:
         zoom = _zoom(link, by_id[link.a], by_id[link.b])
         zooms[photo] = zooms[parent] * zoom ** (1 if photo == link.b else -1)
-    diagonal = float(np.median([photo.diagonal / zooms[photo.id] for photo in photos]))
-    hints = [photo.focal_hint / zooms[photo.id] for photo in photos if photo.focal_hint]
-    candidates = np.append(_FOCALS * diagonal, np.median(hints) if hints else diagonal)
-    voters = [link for _, _, link in tree[:_MOST_VOTERS]]
-    misfits = np.array([_misfits(link, by_id, zooms, candidates) for link in voters])
-    # A pair that any focal length fits, such as two shots of one view, has little to say.
-    clarity = 1 - misfits.min(1) / np.median(misfits, axis=1) + 1e-6
-    focal = np.exp(dominant(np.log(candidates[misfits.argmin(1)])[:, None], clarity, _VOTE_SPREAD)[0])
-    overall = np.median(misfits, axis=0)
-    believed = bool(hints) and overall[-1] < _HINT_TOLERANCE * overall[np.abs(candidates - focal).argmin()]
-    return _kit(photos, [(candidates[-1] if believed else focal) * zooms[photo.id] for photo in photos], believed)
+    focal, believed = _voted_focal(by_id, zooms, [link for _, _, link in tree])
+    return _kit(photos, [Lens(photo.width, photo.height, focal * zooms[photo.id]) for photo in photos], believed)
+
+
+def likely_lenses(photos: Mapping[int, Photo], links: Sequence[Pair]) -> dict[int, Lens]:
+    """For photos that are not all linked yet, taken to share a zoom."""
+    voted = _voted_focal(photos, dict.fromkeys(photos, 1.0), links)[0] if links else None
+    return {
+        id: Lens(photo.width, photo.height, voted or photo.focal_hint or _USUAL_FOCAL * photo.diagonal)
+        for id, photo in photos.items()
+    }
+
+
+def known_lenses(photos: Sequence[Photo], lenses: Mapping[int, Lens]) -> LensKit:
+    return _kit(photos, [lenses[photo.id] for photo in photos], believed=False)
 
 
 def lenses_for_flat(photos: Sequence[Photo]) -> LensKit:
     """One focal length for all: a camera's distance stands in for its zoom."""
     hints = [photo.focal_hint for photo in photos if photo.focal_hint]
     focal = float(np.median(hints or [_USUAL_FOCAL * photo.diagonal for photo in photos]))
-    return _kit(photos, [focal] * len(photos), believed=True)
+    return _kit(photos, [Lens(photo.width, photo.height, focal) for photo in photos], believed=True)
 
 
-def _kit(photos: Sequence[Photo], focals: Sequence[float], believed: bool) -> LensKit:
+def _kit(photos: Sequence[Photo], lenses: Sequence[Lens], believed: bool) -> LensKit:
+    """Photos of one camera, size and zoom share the first one's lens."""
     kit = LensKit(photos, [], [], [])
     known: dict[tuple[object, ...], list[int]] = {}
-    for photo, focal in zip(photos, focals, strict=True):
+    for photo, lens in zip(photos, lenses, strict=True):
         alike = known.setdefault((photo.camera, *sorted((photo.width, photo.height))), [])
-        lens = next((k for k in alike if abs(np.log(kit.lenses[k].focal / focal)) < _LEAST_ZOOM), len(kit.lenses))
-        if lens == len(kit.lenses):
-            alike.append(lens)
-            kit.lenses.append(Lens(photo.width, photo.height, float(focal)))
-            kit.hinted.append(believed and abs(np.log((photo.focal_hint or 1) / focal)) < _LEAST_ZOOM)
-        kit.lens_of.append(lens)
+        shared = next((k for k in alike if _same_zoom(kit.lenses[k].focal, lens.focal)), len(kit.lenses))
+        if shared == len(kit.lenses):
+            alike.append(shared)
+            kit.lenses.append(lens)
+            kit.hinted.append(believed and _same_zoom(photo.focal_hint or 1, lens.focal))
+        kit.lens_of.append(shared)
     return kit
+
+
+def _same_zoom(focal: float, other: float) -> bool:
+    return abs(math.log(focal / other)) < _LEAST_ZOOM
+
+
+def _voted_focal(photos: Mapping[int, Photo], zooms: Mapping[int, float], links: Sequence[Pair]) -> tuple[float, bool]:
+    """The focal length at zoom 1, and whether it is EXIF's. Each link votes for the one that makes it a pure turn."""
+    diagonal = np.median([photo.diagonal / zooms[id] for id, photo in photos.items()])
+    hints = [photo.focal_hint / zooms[id] for id, photo in photos.items() if photo.focal_hint]
+    candidates = np.append(_FOCALS * diagonal, np.median(hints) if hints else diagonal)
+    misfits = np.array([_misfits(link, photos, zooms, candidates) for link in links[:_MOST_VOTERS]])
+    # A pair that any focal length fits, such as two shots of one view, has little to say.
+    clarity = 1 - misfits.min(1) / np.median(misfits, axis=1) + 1e-6
+    focal = np.exp(dominant(np.log(candidates[misfits.argmin(1)])[:, None], clarity, _VOTE_SPREAD)[0])
+    overall = clarity @ np.log(misfits) / clarity.sum()
+    believed = bool(hints and overall[-1] - overall[np.abs(candidates - focal).argmin()] < math.log(_HINT_TOLERANCE))
+    return float(candidates[-1] if believed else focal), believed
 
 
 def _zoom(link: Pair, a: Photo, b: Photo) -> float:
@@ -85,16 +109,16 @@ def _zoom(link: Pair, a: Photo, b: Photo) -> float:
         for points, photo in ((link.points.in_a, a), (link.points.in_b, b))
     )
     zoom = float(scales[np.abs(off_a * scales - off_b).argmin()])
-    return zoom if abs(np.log(zoom)) > _LEAST_ZOOM else 1
+    return 1 if _same_zoom(zoom, 1) else zoom
 
 
-def _misfits(link: Pair, photos: dict[int, Photo], zooms: dict[int, float], focals: Floats) -> Floats:
+def _misfits(link: Pair, photos: Mapping[int, Photo], zooms: Mapping[int, float], focals: Floats) -> Floats:
     """For each focal length: how far, in pixels, the best pure turn is from the pair's points."""
     points = link.points.spread(_POINTS_PER_VOTER)
     rays_a, rays_b = (
         unit(
             Lens(photos[id].width, photos[id].height, focals[:, None] * zooms[id]).unproject(
-                seen + 0 * focals[:, None, None]
+                np.broadcast_to(seen, (len(focals), *seen.shape))
             )
         )
         for id, seen in ((link.a, points.in_a), (link.b, points.in_b))

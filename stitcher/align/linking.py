@@ -8,10 +8,13 @@ import numpy as np
 
 from stitcher.align.correlation import pair_from_correlation
 from stitcher.align.features import THOROUGH, Features, detect
+from stitcher.align.fisheye import fisheye_lenses, within_circle
 from stitcher.align.graph import components
+from stitcher.align.lenses import likely_lenses
 from stitcher.align.matching import match
-from stitcher.align.pairs import FEWEST_MATCHES, pair_from_features
+from stitcher.align.pairs import FEWEST_MATCHES, pair_from_matches, pair_from_turn
 from stitcher.arrays import Floats
+from stitcher.geometry.lens import Lens
 from stitcher.geometry.mean_shift import dominant
 from stitcher.options import Options
 from stitcher.records.alignment import Matches, Pair, Preview
@@ -31,6 +34,9 @@ class Linker:
     def __init__(self, previews: Mapping[int, Preview], options: Options, workers: Workers) -> None:
         self.previews, self.options, self.workers = previews, options, workers
         self.pairs: dict[Key, Pair] = {}
+        self.fisheyes = fisheye_lenses(previews, options.fov) if options.lens == "fisheye" and options.fov else {}
+        if self.fisheyes:
+            self.previews = {id: within_circle(preview, self.fisheyes[id]) for id, preview in previews.items()}
         self._thorough: dict[int, Features] = {}
 
     @property
@@ -47,7 +53,7 @@ class Linker:
         self._try({key: matches[key] for key in _best_partners(votes, {photo: photo for photo in features}, _PARTNERS)})
         self._try({key: matches[key] for key in self._bridges(votes) if key in votes and key not in self.pairs})
         votes = {key: len(found) for key, found in matches.items()}
-        for escalate in (self._correlate, self.look_harder):
+        for escalate in (self.look_harder,) if self.fisheyes else (self._correlate, self.look_harder):
             tried: set[Key] = set()
             before = None
             while before != len(self.groups):  # each join brings new candidates
@@ -67,14 +73,25 @@ class Linker:
             both = {photo: self._thorough[photo] for photo in key}
             return match(both, self.options.ratio, self.options.seed, Workers()).get(key, Matches())
 
-        self._try(dict(zip(keys, self.workers.map(matched, keys), strict=True)))
+        if keys:
+            lenses = likely_lenses({id: preview.photo for id, preview in self.previews.items()}, self.links)
+            self._try(dict(zip(keys, self.workers.map(matched, keys), strict=True)), lenses)
 
     def add(self, pairs: Iterable[Pair | None]) -> None:
         self.pairs.update({pair.key: pair for pair in pairs if pair})
 
-    def _try(self, candidates: Mapping[Key, Matches]) -> None:
+    def _try(self, candidates: Mapping[Key, Matches], lenses: Mapping[int, Lens] | None = None) -> None:
+        """With `lenses`, a pair that has too few matches for a homography is also tried as a turn."""
+        lenses, seed = self.fisheyes or lenses, self.options.seed
+
         def tested(key: Key) -> Pair:
-            return pair_from_features(self.previews[key[0]], self.previews[key[1]], candidates[key], self.options.seed)
+            a, b = self.previews[key[0]], self.previews[key[1]]
+            if not self.fisheyes:
+                pair = pair_from_matches(a, b, candidates[key], seed)
+                if not (pair.rejection and lenses):
+                    return pair
+            assert lenses
+            return pair_from_turn(a, b, candidates[key], (lenses[key[0]], lenses[key[1]]), seed)
 
         self.add(self.workers.map(tested, candidates, "Matching"))
 

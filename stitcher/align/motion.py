@@ -1,6 +1,6 @@
 """Finds out whether the camera turned or the subject is flat, and the simplest motion that fits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +9,10 @@ from stitcher.align.bundle import Bundle, Rig
 from stitcher.align.fit import Fit, typical
 from stitcher.align.graph import Tree
 from stitcher.align.initialise import best_similarity, chained, trusted_tree
-from stitcher.align.lenses import LensKit, lenses_for_flat, lenses_for_rotation
+from stitcher.align.lenses import LensKit, known_lenses, lenses_for_flat, lenses_for_rotation
 from stitcher.geometry.camera import Motion
 from stitcher.geometry.homography import transfer_errors
+from stitcher.geometry.lens import Lens
 from stitcher.records.alignment import Pair
 from stitcher.records.photo import Photo
 
@@ -24,11 +25,13 @@ _CURVATURE_MUST_GAIN = 0.85  # share of the slide's error that a turn must reach
 _GOOD_TURN = 0.001  # of the diagonal: an error that gives no cause to try tilting cameras
 _MOST_TILT = np.radians(25)  # typical angle between the cameras, if they face one flat subject
 _FREEDOM_MUST_GAIN = 0.8  # share of the error that a richer flat motion must reach
-_UNSEEN_ERROR = 0.1  # pixels; a gain of less is no gain
+_UNSEEN_ERROR = 0.2  # pixels; a gain of less is no gain
 
 
-def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str) -> Fit:
+def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str, fisheyes: Mapping[int, Lens]) -> Fit:
     tree = trusted_tree(links, photos[0].diagonal)
+    if fisheyes:
+        return _fitted(Motion.ROTATION, known_lenses(photos, fisheyes), links, tree)
     if mode == "flat":
         return _best_flat(photos, links, tree)
     turning = _fitted(Motion.ROTATION, lenses_for_rotation(photos, tree), links, tree)
@@ -70,7 +73,7 @@ def _best_flat(photos: Sequence[Photo], links: Sequence[Pair], tree: Tree) -> Fi
     def is_clearly_better(fit: Fit, other: Fit) -> bool:
         return fit.error < min(_FREEDOM_MUST_GAIN * other.error, other.error - _UNSEEN_ERROR)
 
-    if similar.error > 2 * _UNSEEN_ERROR and is_clearly_better(tilting := _as(similar, Motion.PERSPECTIVE), similar):
+    if similar.error > _UNSEEN_ERROR and is_clearly_better(tilting := _as(similar, Motion.PERSPECTIVE), similar):
         return tilting
     best = similar
     for motion in (Motion.RIGID, Motion.TRANSLATION):

@@ -1,110 +1,121 @@
-"""Decides whether two photos really overlap, and measures how."""
+"""Decides whether two photos really overlap, and measures how.
 
-from collections.abc import Callable
+Matches, cameras or a correlation only make a guess. The test is whether patches of one photo are found where the
+guess puts them in the other.
+"""
+
+import math
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
-from stitcher.align.tracking import Tracks, track
+from stitcher.align.cross_check import cross_checked
+from stitcher.align.tracking import Guess, Tracks, track
 from stitcher.arrays import Floats
 from stitcher.geometry.homography import find_homography, fit_homography, transfer_errors, transform
-from stitcher.geometry.ransac import Consensus
-from stitcher.geometry.scale import area_change
+from stitcher.geometry.lens import Lens
+from stitcher.geometry.scale import area_change, is_plausible
+from stitcher.geometry.turn import find_turn
 from stitcher.records.alignment import Matches, Pair, Preview
 
 FEWEST_MATCHES = 6  # four fit any homography
-_ROUNDS = 1000  # of RANSAC; enough down to 28% inliers
-_THRESHOLD = 0.006  # of the diagonal: room for the features' coarseness and some lens distortion
-_PARALLAX = 0.02  # of the diagonal: how far a tracked point may lie from the pair's homography
+_ROUNDS = 1000  # of RANSAC; enough for a homography down to 28% inliers
+# Distances, as shares of the diagonal.
+_THRESHOLD = 0.006  # for an inlier: room for the features' coarseness and some lens distortion
+_FISHEYE_THRESHOLD = 0.015  # a stated field of view is rough
+_PARALLAX = 0.02  # how far a tracked point may lie from the plane that most of them share
+_STILL = 0.002  # a match that moved less sits at one place in both frames
 # Patches that must be found: so many, and this share of those tried. Between unrelated photos, 1 in 100 is.
 _FEWEST_TRACKS, _FOUND_SHARE = 6, 0.15
-_MOST_ZOOM = 6  # between two photos, anywhere in their overlap
-_STILL = 0.002  # of the diagonal: a match that moved less sits at one place in both frames
+_MOST_FALSE_ALARMS = 1e-4  # expected by chance, for matches alone to vouch for an overlap too thin to track
+
+_FEW_AGREE, _DIFFER = "too few matches agree", "the photos differ where they should overlap"
 
 
-def pair_from_features(a: Preview, b: Preview, matches: Matches, seed: int) -> Pair:
-    """Matches at one place in both frames are a date stamp or a scale bar, unless the whole view is the same."""
-    still = np.linalg.norm(matches.in_a - matches.in_b, axis=1) < _STILL * b.photo.diagonal
-    same_view = still.sum() >= FEWEST_MATCHES and _fills_frame(matches.in_a[still], a) and still.mean() > 0.5
-    matches = matches if same_view else matches[~still]
-    pair = Pair(a.photo.id, b.photo.id, matches=matches, inliers=np.zeros(len(matches), bool))
-    threshold = _THRESHOLD * b.photo.diagonal
+def pair_from_matches(a: Preview, b: Preview, matches: Matches, seed: int) -> Pair:
+    pair = _unproven(a, b, matches)
+    matches, threshold = pair.matches, _THRESHOLD * b.photo.diagonal
     fit = find_homography(matches.in_a, matches.in_b, threshold, seed, max_rounds=_ROUNDS)
-    support = 0 if fit is None else _distinct(matches[fit.inliers])
-    if fit is None or support < FEWEST_MATCHES:
-        return replace(pair, rejection="too few matches agree")
-    if not _is_plausible(fit.matrix, matches.in_a[fit.inliers]):
+    if fit is None or (support := _distinct(matches[fit.inliers])) < FEWEST_MATCHES:
+        return pair
+    if not is_plausible(fit.matrix, matches.in_a[fit.inliers]):
         return replace(pair, inliers=fit.inliers, rejection="the matches imply an impossible distortion")
-    pair = _cross_checked(pair, fit, threshold)
-    tracks = track(a.grey, b.grey, homography_guess(pair.b_from_a))
-    # Brown and Lowe's test (2007), with a higher floor. It vouches for a pair whose patches have all changed.
-    if support > 15 + 0.3 * len(matches):
-        return _measured(pair, tracks, b, seed) or replace(pair, points=matches[pair.inliers])
-    return _measured(pair, tracks, b, seed) or replace(pair, rejection="the photos differ where they should overlap")
+    pair = cross_checked(replace(pair, b_from_a=fit.matrix, inliers=fit.inliers, rejection=""), threshold)
+    guess = homography_guess(pair.b_from_a)
+    if measured := _measured(pair, track(a.grey, b.grey, guess), guess, b, seed):
+        return measured
+    # Brown and Lowe's test (2007), with a higher floor, vouches for a pair whose patches have all changed.
+    is_sure = support > 15 + 0.3 * len(matches)
+    return replace(pair, points=matches[pair.inliers]) if is_sure else replace(pair, rejection=_DIFFER)
 
 
-def pair_from_guess(a: Preview, b: Preview, guess: Callable[[Floats], Floats], found_by: str, seed: int) -> Pair | None:
-    """The pair, if the photos agree near where `guess` takes a's points in b."""
+def pair_from_turn(a: Preview, b: Preview, matches: Matches, lenses: tuple[Lens, Lens], seed: int) -> Pair:
+    """For known lenses: fisheyes, which no homography fits, and overlaps with only a handful of matches."""
+    pair, (lens_a, lens_b) = _unproven(a, b, matches), lenses
+    matches, threshold = pair.matches, (_FISHEYE_THRESHOLD if lens_b.fisheye else _THRESHOLD) * b.photo.diagonal
+    rays = lens_a.unproject(matches.in_a), lens_b.unproject(matches.in_b)
+    fit = find_turn(*rays, threshold / lens_b.focal, seed, _ROUNDS)
+    if fit is None or (support := _distinct(matches[fit.inliers])) <= 2:
+        return pair
+
+    def guess(points: Floats) -> Floats:
+        return lens_b.project(lens_a.unproject(points) @ fit.matrix.T)
+
+    b_from_a = lens_b.matrix @ fit.matrix @ np.linalg.inv(lens_a.matrix)
+    pair = replace(pair, inliers=fit.inliers, b_from_a=b_from_a / b_from_a[2, 2], rejection="")
     tracks = track(a.grey, b.grey, guess)
-    pair = _measured(Pair(a.photo.id, b.photo.id, found_by, tracks.found), tracks, b, seed)
+    if measured := _measured(pair, tracks, guess, b, seed):
+        return measured
+    chance = math.pi * threshold**2 / b.photo.box.area
+    false_alarms = math.comb(len(matches), 2) * math.comb(len(matches) - 2, support - 2) * chance ** (support - 2)
+    if tracks.tried < 2 * _FEWEST_TRACKS and false_alarms < _MOST_FALSE_ALARMS:
+        return replace(pair, points=matches[fit.inliers])
+    return replace(pair, rejection=_DIFFER)
+
+
+def pair_from_guess(a: Preview, b: Preview, guess: Guess, found_by: str, seed: int) -> Pair | None:
+    """The pair, if the photos agree near where `guess` takes a's points in b."""
+    tracks, threshold = track(a.grey, b.grey, guess), _THRESHOLD * b.photo.diagonal
+    pair = _measured(Pair(a.photo.id, b.photo.id, found_by, tracks.found), tracks, guess, b, seed)
     if pair is None:
         return None
-    threshold = _THRESHOLD * b.photo.diagonal
     inliers = transfer_errors(pair.b_from_a, tracks.found.in_a, tracks.found.in_b) < threshold
-    return _cross_checked(pair, Consensus(pair.b_from_a, inliers), threshold) if inliers.any() else None
+    return cross_checked(replace(pair, inliers=inliers), threshold) if inliers.any() else None
 
 
-def homography_guess(b_from_a: Floats) -> Callable[[Floats], Floats]:
+def homography_guess(b_from_a: Floats) -> Guess:
     def guess(points: Floats) -> Floats:
         return np.where(area_change(b_from_a, points)[..., None] > 0, transform(b_from_a, points), -1e6)
 
     return guess
 
 
-def _measured(pair: Pair, tracks: Tracks, b: Preview, seed: int) -> Pair | None:
+def _unproven(a: Preview, b: Preview, matches: Matches) -> Pair:
+    """Matches at one place in both frames are a date stamp or a scale bar, unless the whole view is the same."""
+    still = np.linalg.norm(matches.in_a - matches.in_b, axis=1) < _STILL * b.photo.diagonal
+    same_view = still.sum() >= max(FEWEST_MATCHES, len(matches) / 2) and _fills_frame(matches.in_a[still], a)
+    matches = matches if same_view else matches[~still]
+    return Pair(a.photo.id, b.photo.id, matches=matches, inliers=np.zeros(len(matches), bool), rejection=_FEW_AGREE)
+
+
+def _measured(pair: Pair, tracks: Tracks, guess: Guess, b: Preview, seed: int) -> Pair | None:
     """The pair with its tracked points, and its homography refitted to them; None if too few patches were found."""
     fewest, found = _FEWEST_TRACKS + _FOUND_SHARE * tracks.tried, tracks.found
     if len(found) < fewest:
         return None
-    fit = find_homography(found.in_a, found.in_b, _THRESHOLD * b.photo.diagonal, seed, max_rounds=_ROUNDS)
+    guessed = guess(found.in_a)
+    fit = find_homography(guessed, found.in_b, _THRESHOLD * b.photo.diagonal, seed, max_rounds=_ROUNDS)
     if fit is None or fit.inliers.sum() < fewest:
         return None
-    errors = transfer_errors(fit.matrix, found.in_a, found.in_b)
+    errors = transfer_errors(fit.matrix, guessed, found.in_b)
     weights = fit.inliers / (1 + (errors / (3 * np.median(errors[fit.inliers]) + 1e-6)) ** 2)
     points = found[errors < _PARALLAX * b.photo.diagonal]
     return replace(pair, points=points, b_from_a=fit_homography(found.in_a, found.in_b, weights))
 
 
-def _cross_checked(pair: Pair, ours: Consensus, threshold: float) -> Pair:
-    """Compares our fit with OpenCV's. If they differ by more than an inlier may, the one that fits better stands."""
-    in_a, in_b = pair.matches.in_a, pair.matches.in_b
-    pair = replace(pair, b_from_a=ours.matrix, inliers=ours.inliers)
-    theirs, _ = cv2.findHomography(in_a, in_b, cv2.RANSAC, threshold)
-    if theirs is None:
-        return replace(pair, dispute="cv2.findHomography found no fit; kept ours")
-    gaps = transfer_errors(theirs, in_a[ours.inliers], transform(ours.matrix, in_a[ours.inliers]))
-    gap = float(np.sqrt(np.mean(np.fmin(gaps, 1e6) ** 2)))
-    if gap <= threshold:
-        return replace(pair, cross_check_px=gap)
-    our_errors, their_errors = (np.fmin(transfer_errors(fit, in_a, in_b), threshold) for fit in (ours.matrix, theirs))
-    their_inliers = their_errors < threshold
-    evidence = f"ours fits {ours.inliers.sum()} matches, cv2.findHomography's {their_inliers.sum()}"
-    if their_errors @ their_errors < our_errors @ our_errors and _is_plausible(theirs, in_a[their_inliers]):
-        return replace(
-            pair, b_from_a=theirs, inliers=their_inliers, cross_check_px=gap, dispute=f"{evidence}; took theirs"
-        )
-    return replace(pair, cross_check_px=gap, dispute=f"{evidence}; kept ours")
-
-
 def _distinct(matches: Matches) -> int:
-    """SIFT describes one spot several times, and many features may match one."""
+    """SIFT may describe one spot several times."""
     return min(len(np.unique(points.round() @ (1, 1j))) for points in (matches.in_a, matches.in_b))
-
-
-def _is_plausible(b_from_a: Floats, points: Floats) -> bool:
-    change = area_change(b_from_a, points)
-    return bool(((change > _MOST_ZOOM**-2) & (change < _MOST_ZOOM**2)).all())
 
 
 def _fills_frame(points: Floats, preview: Preview) -> bool:

@@ -33,7 +33,10 @@ def align(group: Sequence[int], linker: Linker) -> Alignment:
         return [link for link in linker.links if link.a in members and link.b in members]
 
     members = set(group)
-    fit = best_motion([linker.previews[photo].photo for photo in group], links(), linker.options.mode)
+    photos, fov = [linker.previews[photo].photo for photo in group], linker.options.fov
+    if fov and not linker.fisheyes:
+        photos = [replace(photo, focal_hint=photo.width / 2 / np.tan(np.radians(fov) / 2)) for photo in photos]
+    fit = best_motion(photos, links(), linker.options.mode, linker.fisheyes)
     if _reject_false_links(fit, links(), linker):
         return align(components(group, links())[0], linker)
     if _close_loops(fit.bundle.cameras(fit.rig), links(), linker):

@@ -12,6 +12,8 @@ from stitcher.geometry.box import Box
 from stitcher.records.alignment import Matches
 from stitcher.records.photo import Raster
 
+Guess = Callable[[Floats], Floats]  # takes points (..., 2) of photo a to about where they are in photo b
+
 _CELL = 16  # preview pixels between the points at which the guess is evaluated
 _WINDOW = 15  # side of a patch, in preview pixels
 _LEVELS = 3  # of the pyramid above the preview; together they reach some 40 preview pixels
@@ -27,8 +29,7 @@ class Tracks:
     tried: int  # patches with enough texture
 
 
-def track(a: Raster, b: Raster, guess: Callable[[Floats], Floats]) -> Tracks:
-    """`guess` takes points (..., 2) of photo a to about where they are in photo b."""
+def track(a: Raster, b: Raster, guess: Guess) -> Tracks:
     whole = Box(0, 0, *a.pixels.shape[::-1])
     cells = grid.cells_around(whole, _CELL)
     coarse = b.from_photo(guess(a.to_photo(grid.cell_points(cells, _CELL)))).astype(np.float32)
