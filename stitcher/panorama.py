@@ -1,22 +1,26 @@
 """A stitched panorama. Its pixels are rendered on demand."""
 
 import os
-from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from stitcher import mapping
 from stitcher.album import Album
-from stitcher.arrays import Pixels
+from stitcher.arrays import Floats, Pixels
 from stitcher.compose.render import render
-from stitcher.files.write import check_output, check_size, write_picture
+from stitcher.errors import StitchError
+from stitcher.files.inputs import identity
+from stitcher.files.write import check_output, check_project_output, check_size, write_picture
 from stitcher.geometry.projection import SPHERICAL
 from stitcher.options import DEFAULT_QUALITY
 from stitcher.progress import Stopwatch
 from stitcher.records.alignment import Alignment, LeftOut
-from stitcher.records.composition import Composition
+from stitcher.records.composition import Composition, Layer
 from stitcher.records.photo import Photo, Picture, Sphere
 from stitcher.results import describe_alignment
 from stitcher.workers import Workers
@@ -30,6 +34,8 @@ class Panorama:
     left_out: list[LeftOut]
     workers: Workers
     stopwatch: Stopwatch
+    other_inputs: list[Path] = field(default_factory=list)  # a project or a mask: like a photo, never overwritten
+    notes: list[str] = field(default_factory=list)  # what a project asked for and did not get
 
     @property
     def photos(self) -> list[Photo]:
@@ -53,19 +59,43 @@ class Panorama:
     ) -> None:
         """Writes the picture, whole or not at all. The suffix picks the format."""
         path = Path(path)
-        check_output(
-            path, [photo.name for photo in self.album.photos.values() if isinstance(photo.source, Path)], force
-        )
+        check_output(path, self._inputs(), force)
         check_size(path, self.width, self.height)
         with self.stopwatch.stage("render"):
             write_picture(path, self._picture(), self.photos, quality=quality, strip_metadata=strip_metadata)
+
+    def save_project(self, path: str | os.PathLike[str], force: bool = False) -> None:
+        """Writes a Hugin project, which can serve as a template too."""
+        from stitcher.files.pto.write import write_project
+
+        check_project_output(Path(path), self._inputs(), force)
+        write_project(Path(path), self.alignment, self.composition)
+
+    def save_layers(self, folder: str | os.PathLike[str], force: bool = False) -> list[Path]:
+        """Writes each photo that shows, warped, as a TIFF with alpha and a position. Gives their paths."""
+        from stitcher.compose.alone import alone
+        from stitcher.files.layers import check_layers_output, write_layers
+
+        check_layers_output(Path(folder), self._inputs(), force)
+        parts = (alone(layer, self.composition) for layer in self.composition.layers)
+        layers = ((k, part[0], self._picture(part[1])) for k, part in enumerate(parts) if part)
+        with self.stopwatch.stage("layers"):
+            return write_layers(Path(folder), layers, self.composition.canvas.box, self.workers)
+
+    def panorama_from_photo(self, points: ArrayLike, photo: int | str | os.PathLike[str]) -> Floats:
+        """Where points (..., 2) of an upright photo lie in the panorama. `photo` is its path, or its index as given."""
+        return mapping.canvas_from_photo(_points(points), self._layer(photo), self.composition.canvas)
+
+    def photo_from_panorama(self, points: ArrayLike, photo: int | str | os.PathLike[str]) -> Floats:
+        """The reverse. Points may land outside the photo; those behind its camera are NaN."""
+        return mapping.photo_from_canvas(_points(points), self._layer(photo), self.composition.canvas)
 
     def to_array(self, alpha: bool = False) -> Pixels:
         """The picture as (height, width, 3) RGB, or (height, width) if all photos are grey. `alpha` adds a channel."""
         format = self.album.format
         pixels, top = np.empty((self.height, self.width, format.channels + alpha), format.dtype), 0
         with self.stopwatch.stage("render"):
-            for strip in self._strips(alpha):
+            for strip in self._picture().strips(alpha):
                 pixels[top : top + len(strip)] = strip
                 top += len(strip)
         return pixels[..., 0] if pixels.shape[2] == 1 else pixels
@@ -77,21 +107,41 @@ class Panorama:
             "height": self.height,
             "projection": self.composition.canvas.projection.name,
             "seam_error": round(self.composition.seam_error, 2),
+            "notes": self.notes,
             "seconds": {stage: round(seconds, 3) for stage, seconds in self.stopwatch.seconds.items()},
             **describe_alignment(self.alignment, self.album.photos),
         }
 
-    def _strips(self, alpha: bool) -> Generator[Pixels, None, None]:
-        return render(self.composition, self.album.format, self.album.read, self.workers, alpha)
+    def _inputs(self) -> list[str]:
+        files = [photo.source for photo in self.album.photos.values() if isinstance(photo.source, Path)]
+        return [str(path) for path in (*files, *self.other_inputs)]
 
-    def _picture(self) -> Picture:
-        composition, canvas = self.composition, self.composition.canvas
-        sphere = None
+    def _layer(self, photo: int | str | os.PathLike[str]) -> Layer:
+        for layer in self.composition.layers:
+            source = layer.photo.source
+            if isinstance(photo, str | os.PathLike):
+                if isinstance(source, Path) and (
+                    photo == layer.photo.name or identity(Path(photo)) == identity(source)
+                ):
+                    return layer
+            elif photo == layer.photo.id:
+                return layer
+        raise StitchError(f"Photo {photo} is not in the panorama. Give the path or the index of one that is.")
+
+    def _picture(self, composition: Composition | None = None) -> Picture:
+        composition = composition or self.composition
+        canvas, format, sphere = composition.canvas, self.album.format, None
         if canvas.projection.name == SPHERICAL.name:
             height = round(np.pi * canvas.scale)
             sphere = Sphere(
                 2 * height, height, round(height - 0.5 - canvas.centre[0]), round((height - 1) / 2 - canvas.centre[1])
             )
-        return Picture(
-            self.width, self.height, self.album.format, self._strips, composition.has_gaps, composition.scale, sphere
-        )
+        strips = partial(render, composition, format, self.album.read, self.workers)
+        return Picture(canvas.width, canvas.height, format, strips, composition.has_gaps, composition.scale, sphere)
+
+
+def _points(points: ArrayLike) -> Floats:
+    array = np.asarray(points, float)
+    if array.shape[-1:] != (2,):
+        raise ValueError(f"points must have shape (..., 2), not {array.shape}")
+    return array

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from stitcher.album import Album
@@ -15,6 +16,8 @@ from stitcher.compose.plan import compose
 from stitcher.errors import StitchError
 from stitcher.files.header import open_photo
 from stitcher.files.inputs import list_inputs
+from stitcher.files.mask import masked
+from stitcher.files.signature import PROJECT_SUFFIX
 from stitcher.options import Options
 from stitcher.panorama import Panorama
 from stitcher.progress import Stopwatch
@@ -35,18 +38,24 @@ class Survey:
 def stitch(photos: Sequence[str | os.PathLike[str] | Pixels], **options: Any) -> Panorama:
     """Stitches photos, given in any order as paths, folders or RGB arrays. `Options` lists the keywords.
 
+    A Hugin project may stand in place of the photos.
     Raises `StitchError` if there is no panorama to be made. Photos that do not belong are in `Panorama.left_out`.
     """
-    chosen = Options(**options)
-    return assemble(survey([open_photo(*numbered) for numbered in enumerate(list_inputs(photos))], chosen))
+    chosen, inputs = Options(**options), list_inputs(photos)
+    if projects := [name for name in inputs if isinstance(name, str) and name.lower().endswith(PROJECT_SUFFIX)]:
+        if len(inputs) > 1 or chosen.template is not None:
+            raise StitchError(f"{projects[0]} names its own photos. Give it alone, or with --template for new photos.")
+        return _follow(projects[0], None, chosen)
+    opened = [open_photo(*numbered) for numbered in enumerate(inputs)]
+    return assemble(survey(opened, chosen)) if chosen.template is None else follow_template(opened, chosen)
 
 
 def survey(photos: Sequence[Photo], options: Options) -> Survey:
+    photos = masked(photos, options.mask)
     if len(photos) < 2:
         given = f"{photos[0].name} is the only photo" if photos else "No photos were given"
         raise StitchError(f"{given}. A panorama needs two or more that overlap.")
-    workers, stopwatch = Workers(options.jobs or usable_cores(), options.progress), Stopwatch()
-    album = Album(photos)
+    album, workers, stopwatch = Album(photos), _workers(options), Stopwatch()
 
     def study(photo: Photo) -> tuple[Preview, Features]:
         preview = album.preview(photo)
@@ -70,4 +79,34 @@ def assemble(survey: Survey) -> Panorama:
     with stopwatch.stage("seams"):
         composition = compose(alignment, linker.previews, linker.options, linker.workers)
     omitted = left_out(linker, list(alignment.cameras))
-    return Panorama(survey.album, alignment, composition, omitted, linker.workers, stopwatch)
+    return Panorama(
+        survey.album, alignment, composition, omitted, linker.workers, stopwatch, _paths(linker.options.mask)
+    )
+
+
+def follow_template(photos: Sequence[Photo], options: Options) -> Panorama:
+    """The panorama of photos that take the places of those in `options.template`, in order. Nothing is matched."""
+    return _follow(str(options.template), masked(photos, options.mask), options)
+
+
+def _follow(name: str, new_photos: Sequence[Photo] | None, options: Options) -> Panorama:
+    from stitcher.files.pto.read import read_project
+    from stitcher.projects import unused, view_of
+
+    project = read_project(name, new_photos)
+    view, photos = view_of(project, options, name), masked(project.photos, None if new_photos else options.mask)
+    album, workers, stopwatch = Album(photos), _workers(options), Stopwatch()
+    with stopwatch.stage("previews"):
+        previews = dict(zip(album.photos, workers.map(album.preview, photos, "Reading"), strict=True))
+    with stopwatch.stage("seams"):
+        composition = compose(project.alignment, previews, options, workers, view)
+    inputs, notes = _paths(name, options.mask, *project.switched_off), [*project.notes, *unused(project, options, name)]
+    return Panorama(album, project.alignment, composition, [], workers, stopwatch, inputs, notes)
+
+
+def _workers(options: Options) -> Workers:
+    return Workers(options.jobs or usable_cores(), options.progress)
+
+
+def _paths(*names: str | None) -> list[Path]:
+    return [Path(name).absolute() for name in names if name]

@@ -41,7 +41,7 @@ def _open_array(id: int, pixels: Pixels) -> Photo:
 
 def _open_file(id: int, name: str) -> Photo:
     path = Path(name).absolute()  # pixels are read later, perhaps from another working directory
-    _check_readable(name, path)
+    check_readable(name, path)
     with decoders.reading(name):
         if not (kind := decoders.kind_of(path)):
             raise StitchError(
@@ -73,11 +73,11 @@ def _open_file(id: int, name: str) -> Photo:
     )
 
 
-def _check_readable(name: str, path: Path) -> None:
+def check_readable(name: str, path: Path) -> None:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            raise StitchError(f"{name} is not a regular file. Save the photo to a file, and give that.")
+            raise StitchError(f"{name} is not a regular file. Save it to a file, and give that.")
         path.open("rb").close()
     except FileNotFoundError:
         raise StitchError(f"{name} does not exist. Check its name and folder.") from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stitcher.arrays import Pixels
+from stitcher.arrays import Mask, Pixels
 from stitcher.files import colour, decoders, vips
 from stitcher.files.header import open_photo
 from stitcher.geometry.box import Box
@@ -72,11 +72,18 @@ def read_raster(photo: Photo, format: PixelFormat, shrink: int = 1, box: Box | N
     covered = _mirrored(cells.enlarged(shrink), photo)
     centre = (shrink - 1) / 2
     raster = Raster(pixels, shrink, (covered.left + centre, covered.top + centre))
-    if np.atleast_3d(pixels).shape[2] == format.channels:
-        return raster
-    opaque = pixels[..., -1] >= 255
-    colours = np.ascontiguousarray(pixels[..., 0] if format.channels == 1 else pixels[..., :3])
-    return replace(raster, pixels=colours, opaque=None if opaque.all() else opaque)
+    opaque = _unhidden(photo, raster) if photo.hidden else None
+    if np.atleast_3d(pixels).shape[2] > format.channels:
+        opaque = (pixels[..., -1] >= 255) & (True if opaque is None else opaque)
+        pixels = np.ascontiguousarray(pixels[..., 0] if format.channels == 1 else pixels[..., :3])
+    return replace(raster, pixels=pixels, opaque=None if opaque is None or opaque.all() else opaque)
+
+
+def _unhidden(photo: Photo, raster: Raster) -> Mask:
+    from stitcher.geometry import grid, polygons
+
+    hidden = polygons.filled(map(raster.from_photo, photo.hidden), *raster.pixels.shape[1::-1])
+    return grid.shrunk(~hidden, 1) if raster.step > 1 else ~hidden  # a mean holds some of its neighbours' region
 
 
 def _stored(photo: Photo, shrink: int = 1, whole: bool = True) -> tuple[vips.Image, int]:

@@ -1,14 +1,21 @@
-"""Recognises the panoramas that this program wrote."""
+"""Recognises the files that this program wrote."""
 
+import zlib
 from pathlib import Path
 
 from stitcher.errors import StitchError
 from stitcher.files import decoders, exif
 
 SOFTWARE = "stitch"
+PROJECT_SUFFIX = ".pto"
 XMP_SIGNATURE = f"<tiff:Software>{SOFTWARE}</tiff:Software>"
 DZI_SIGNATURE = f"<!-- Written by {SOFTWARE} -->\n"
 DZI_SIZE = 4096  # bytes; ours take a few hundred
+
+
+def project_signature(body: bytes) -> bytes:
+    """A project's last line. With the checksum, a project that was edited by hand is no longer ours to replace."""
+    return f"# Written by {SOFTWARE}, checksum {zlib.crc32(body):08x}\n".encode()
 
 
 def is_ours(path: Path) -> bool:
@@ -19,6 +26,9 @@ def is_ours(path: Path) -> bool:
                 return False
             if path.suffix.lower() == ".dzi":
                 return path.stat().st_size < DZI_SIZE and path.read_bytes().endswith(DZI_SIGNATURE.encode())
+            if path.suffix.lower() == PROJECT_SUFFIX:
+                text, length = path.read_bytes(), len(project_signature(b""))
+                return text[-length:] == project_signature(text[:-length])
             if (kind := decoders.kind_of(path)) in ("", "heic", "raw"):
                 return False
             image = decoders.header(path, kind)

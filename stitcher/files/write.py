@@ -1,8 +1,8 @@
 """Writes a panorama, and says beforehand whether that can be done without loss."""
 
 import os
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from stitcher.arrays import Pixels
@@ -13,38 +13,60 @@ from stitcher.files.encoders import DEEP_ZOOM, encoder_for, tiles_of
 from stitcher.files.inputs import identity
 from stitcher.files.limits import MAX_CANVAS_PIXELS, MAX_CANVAS_SIDE
 from stitcher.files.metadata import describe
-from stitcher.files.signature import is_ours
+from stitcher.files.signature import PROJECT_SUFFIX, is_ours
 from stitcher.records.photo import Photo, Picture
 
 
 def check_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
     """Raises unless a panorama can be written to `path` without destroying an input or, unforced, another's file."""
     encoder = encoder_for(path)
-    names = [name for name in inputs if isinstance(name, str)]
-    try:
-        final = Path(os.path.realpath(path))
-        if not final.parent.is_dir():
+    check_file(path, inputs, force)
+    if encoder is DEEP_ZOOM:
+        names = [name for name in inputs if isinstance(name, str)]
+        with probing(path, "-o"):
+            _check_tiles(tiles_of(Path(os.path.realpath(path))), names, may_replace=force or is_ours(path))
+
+
+def check_project_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
+    if path.suffix.lower() != PROJECT_SUFFIX:
+        raise StitchError(f"{path} is not the name of a Hugin project. End it in {PROJECT_SUFFIX}.")
+    check_file(path, inputs, force, option="--project")
+
+
+def check_file(
+    path: Path,
+    inputs: Sequence[str | Pixels],
+    force: bool,
+    is_ours: Callable[[Path], bool] = is_ours,
+    option: str = "-o",
+) -> None:
+    """The same for any file that we write. `option` is the one that names it."""
+    another = f"Choose another name with {option}"
+    with probing(path, option):
+        folder = Path(os.path.realpath(path)).parent
+        if not folder.is_dir():
             raise StitchError(f"The folder of {path} does not exist. Create it, or choose another.")
-        if not os.access(final.parent, os.W_OK | os.X_OK):
+        if not os.access(folder, os.W_OK | os.X_OK):
             raise StitchError(f"The folder of {path} is not writable. Choose another.")
-        _check_file(path, names, force)
-        if encoder is DEEP_ZOOM:
-            _check_tiles(tiles_of(final), names, may_replace=force or is_ours(path))
+        if not path.exists():
+            return
+        if not path.is_file():
+            raise StitchError(f"{path} is a folder or a device. Give the name of a file with {option}.")
+        if identity(path) in (identity(name) for name in inputs if isinstance(name, str)):
+            raise StitchError(f"{path} is one of the photos or other inputs, and is never overwritten. {another}.")
+        if not force and path.stat().st_size and not is_ours(path):
+            raise StitchError(f"{path} exists, and stitch did not write it. {another}, or add --force.")
+        if not force and not os.access(path, os.W_OK):
+            raise StitchError(f"{path} is write-protected. {another}, or add --force.")
+
+
+@contextmanager
+def probing(path: Path, option: str) -> Iterator[None]:
+    """Turns the system's refusal to look at a place for output into an error that names it."""
+    try:
+        yield
     except OSError as error:
-        raise StitchError(f"{path} cannot be written ({error.strerror}). Choose another name with -o.") from None
-
-
-def _check_file(path: Path, inputs: Sequence[str], force: bool) -> None:
-    if not path.exists():
-        return
-    if not path.is_file():
-        raise StitchError(f"{path} is a folder or a device. Give the name of a file with -o.")
-    if identity(path) in map(identity, inputs):
-        raise StitchError(f"{path} is one of the photos, and is never overwritten. Choose another name with -o.")
-    if not force and path.stat().st_size and not is_ours(path):
-        raise StitchError(f"{path} exists, and stitch did not write it. Choose another name with -o, or add --force.")
-    if not force and not os.access(path, os.W_OK):
-        raise StitchError(f"{path} is write-protected. Choose another name with -o, or add --force.")
+        raise StitchError(f"{path} cannot be written ({error.strerror}). Choose another name with {option}.") from None
 
 
 def _check_tiles(folder: Path, inputs: Sequence[str], may_replace: bool) -> None:

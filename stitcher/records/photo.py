@@ -30,6 +30,7 @@ class Photo:
     profile: bytes | None = field(default=None, repr=False)  # ICC, of the grey or RGB pixels
     resolution: float | None = None  # pixels per millimetre of the print or scan
     tags: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)  # EXIF, by name
+    hidden: tuple[Floats, ...] = field(default=(), repr=False, compare=False)  # polygons that are read as transparent
 
     @property
     def box(self) -> Box:

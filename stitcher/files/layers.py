@@ -1,0 +1,102 @@
+"""Writes warped photos as TIFFs that carry their place on the canvas, as enblend and image editors take them."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import numpy as np
+
+from stitcher.arrays import Pixels
+from stitcher.errors import StitchError
+from stitcher.files.atomic import replacing
+from stitcher.files.encoders import CLASSIC_TIFF_BYTES, DEFLATE_LEVEL
+from stitcher.files.signature import SOFTWARE, is_ours
+from stitcher.files.write import check_file, probing
+from stitcher.geometry.box import Box
+from stitcher.records.photo import Picture
+from stitcher.workers import Workers
+
+NAME, ANY_NAME = "layer{:04}.tif", re.compile(r"layer\d{4,}\.tif")
+RESOLUTION = 150  # pixels per inch, as nona writes; a TIFF gives its position in inches
+X_POSITION, Y_POSITION, FULL_WIDTH, FULL_HEIGHT = 286, 287, 33300, 33301  # TIFF tags
+STRIP_ROWS = 64  # divides the height of the renderer's strips
+
+
+def check_layers_output(folder: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
+    """Raises unless layers can be written to the folder without destroying an input or, unforced, another's file."""
+    with probing(folder, "--layers"):
+        if not folder.is_dir():
+            if os.path.lexists(folder):
+                raise StitchError(f"{folder} is not a folder. Choose another name with --layers.")
+            check_file(folder, [], force, option="--layers")
+        for path in _layers_in(folder):
+            check_file(path, inputs, force, option="--layers")
+
+
+def write_layers(folder: Path, layers: Iterable[tuple[int, Box, Picture]], canvas: Box, workers: Workers) -> list[Path]:
+    """Each layer is a number, its place and its pixels. None replaces an earlier one until all are written."""
+    paths, is_new = [], not folder.exists()
+    try:
+        with ExitStack() as drafts:
+            with suppress(OSError):  # `replacing` names the cause
+                folder.mkdir()
+            for number, place, picture in layers:
+                paths.append(folder / NAME.format(number))
+                _write(drafts.enter_context(replacing(paths[-1])), place, picture, canvas, workers)
+    finally:
+        if is_new:
+            with suppress(OSError):  # goes only if it is empty
+                folder.rmdir()
+    for stale in set(_layers_in(folder)) - set(paths):  # of an earlier job; it would be blended in with these
+        if is_ours(stale):
+            stale.unlink()
+    return paths
+
+
+def _layers_in(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.glob("*.tif")) if ANY_NAME.fullmatch(path.name)]
+
+
+def _write(path: Path, place: Box, picture: Picture, canvas: Box, workers: Workers) -> None:
+    import tifffile
+
+    format = picture.format
+    shape = (picture.height, picture.width, format.channels + 1)
+
+    def packed(rows: Pixels) -> bytes:
+        differences = rows.copy()  # TIFF's horizontal predictor
+        differences[:, 1:] -= rows[:, :-1]
+        return zlib.compress(differences.data, DEFLATE_LEVEL)
+
+    with closing(picture.strips(True)) as strips, closing(workers.stream(packed, _cut(strips), 8)) as data:
+        tifffile.imwrite(
+            path,
+            data,
+            shape=shape,
+            dtype=format.dtype,
+            bigtiff=bool(np.prod(shape) * format.bits // 8 > CLASSIC_TIFF_BYTES),
+            photometric="rgb" if format.channels == 3 else "minisblack",
+            planarconfig="contig",
+            extrasamples=["unassalpha"],
+            rowsperstrip=STRIP_ROWS,
+            compression="adobe_deflate",
+            predictor=True,
+            resolution=(RESOLUTION, RESOLUTION),
+            resolutionunit="inch",
+            iccprofile=format.profile,
+            software=SOFTWARE,
+            metadata=None,
+            extratags=[
+                (X_POSITION, "2I", 1, (place.left, RESOLUTION), False),
+                (Y_POSITION, "2I", 1, (place.top, RESOLUTION), False),
+                (FULL_WIDTH, "I", 1, canvas.width, False),
+                (FULL_HEIGHT, "I", 1, canvas.height, False),
+            ],
+        )
+
+
+def _cut(strips: Iterable[Pixels]) -> Iterator[Pixels]:
+    return (strip[top : top + STRIP_ROWS] for strip in strips for top in range(0, len(strip), STRIP_ROWS))

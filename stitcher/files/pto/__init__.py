@@ -1,0 +1,1 @@
+"""Hugin's project format, `.pto`."""

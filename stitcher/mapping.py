@@ -1,0 +1,44 @@
+"""Maps points (..., 2) between a photo and the panorama, just as its pixels were moved. NaN where there is no image."""
+
+import numpy as np
+
+from stitcher.arrays import Floats
+from stitcher.geometry.canvas import Canvas
+from stitcher.geometry.rotation import unit
+from stitcher.rasters import values_at
+from stitcher.records.composition import Layer
+
+_UNDOING_STEPS = 20  # each cuts the error by the displacement's slope, which is well under 1
+_MOST_POINTS = 32_000  # that OpenCV samples in one call
+_SAME_RAY = 1e-3  # radians
+
+
+def photo_from_canvas(points: Floats, layer: Layer, canvas: Canvas) -> Floats:
+    world = canvas.world_from_canvas(points[..., 0], points[..., 1])
+    seen = layer.camera.photo_from_world(world)
+    return _if_same(seen + _displacement(seen, layer), world, layer.camera.world_from_photo(seen))
+
+
+def canvas_from_photo(points: Floats, layer: Layer, canvas: Canvas) -> Floats:
+    seen = points
+    for _ in range(_UNDOING_STEPS if layer.displacement else 0):
+        seen = points - _displacement(seen, layer)
+    world = layer.camera.world_from_photo(seen)
+    placed = canvas.canvas_from_world(world)
+    if canvas.projection.wraps:  # of the copies a turn apart, the one nearest the picture's middle
+        turn = 2 * np.pi * canvas.scale
+        placed[..., 0] -= turn * np.round((placed[..., 0] - (canvas.width - 1) / 2) / turn)
+    return _if_same(placed, world, canvas.world_from_canvas(placed[..., 0], placed[..., 1]))
+
+
+def _displacement(points: Floats, layer: Layer) -> Floats:
+    if not layer.displacement or not points.size:
+        return np.zeros_like(points)
+    rows = np.nan_to_num(points).reshape(-1, 2)
+    parts = [values_at(layer.displacement, rows[k : k + _MOST_POINTS]) for k in range(0, len(rows), _MOST_POINTS)]
+    return np.concatenate(parts).reshape(points.shape)
+
+
+def _if_same(points: Floats, rays: Floats, rays_back: Floats) -> Floats:
+    """A point behind a camera or a planar canvas lands somewhere too, but does not map back to where it came from."""
+    return np.where(np.linalg.norm(unit(rays) - unit(rays_back), axis=-1, keepdims=True) < _SAME_RAY, points, np.nan)
