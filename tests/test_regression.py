@@ -136,5 +136,5 @@ def test_a_blend_that_ignores_its_weights_is_noticed(monkeypatch):
 
 def test_a_blend_of_unmatched_exposures_is_noticed(monkeypatch):
     gain_field = plan.gain_field
-    monkeypatch.setattr(plan, "gain_field", lambda photo, fit: gain_field(photo, replace(fit, gains=fit.gains**0)))
+    monkeypatch.setattr(plan, "gain_field", lambda p, fit, r: gain_field(p, replace(fit, gains=fit.gains**0), r))
     assert "tone_percent" in failures("row")

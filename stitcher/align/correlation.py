@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from stitcher.align.pairs import homography_guess, pair_from_guess
-from stitcher.align.tracking import even_contrast
 from stitcher.arrays import Floats, Mask, Pixels
+from stitcher.contrast import MIDDLE, even_contrast
 from stitcher.geometry import grid
 from stitcher.geometry.box import Box
 from stitcher.rasters import fitted, values_at
@@ -47,7 +47,7 @@ def _burnt_in(a: Raster, b: Raster) -> Mask | None:
 
 
 def _centred(grey: Pixels) -> Floats:
-    return even_contrast(grey).astype(np.float32) - 128
+    return even_contrast(grey).astype(np.float32) - MIDDLE
 
 
 def _detail(image: Raster, marks: Mask | None) -> Floats:

@@ -110,7 +110,7 @@ def _with_lines(down: Floats, clues: Floats, planes: Floats) -> Floats:
 
 
 def _squared(cameras: dict[int, Camera]) -> dict[int, Camera]:
-    """A flat subject lies the way of its first photo, square to the photos on average, with its middle at the origin."""
+    """A flat subject lies the way of its first photo, square to most photos, with its middle at the origin."""
     turns = np.array([camera.rotation[0, 0] + 1j * camera.rotation[1, 0] for camera in cameras.values()])
     angle = np.angle(turns[0]) + np.median(np.angle((turns / turns[0]) ** 4)) / 4
     middle = np.mean([camera.position for camera in cameras.values()], axis=0) * (1, 1, 0)

@@ -50,10 +50,10 @@ class Linker:
     def link(self, features: Mapping[int, Features]) -> None:
         matches = match(features, self.options.ratio, self.options.seed, self.workers)
         votes = {key: len(found) for key, found in matches.items() if len(found) >= FEWEST_MATCHES}
-        self._try({key: matches[key] for key in _best_partners(votes, {photo: photo for photo in features}, _PARTNERS)})
-        self._try({key: matches[key] for key in self._bridges(votes) if key in votes and key not in self.pairs})
+        self.test({key: matches[key] for key in best_partners(votes, {photo: photo for photo in features})})
+        self.test({key: matches[key] for key in self._bridges(votes) if key in votes and key not in self.pairs})
         votes = {key: len(found) for key, found in matches.items()}
-        for escalate in (self.look_harder,) if self.fisheyes else (self._correlate, self.look_harder):
+        for escalate in (self.correlate, self.look_harder):
             tried: set[Key] = set()
             before = None
             while before != len(self.groups):  # each join brings new candidates
@@ -75,12 +75,12 @@ class Linker:
 
         if keys:
             lenses = likely_lenses({id: preview.photo for id, preview in self.previews.items()}, self.links)
-            self._try(dict(zip(keys, self.workers.map(matched, keys), strict=True)), lenses)
+            self.test(dict(zip(keys, self.workers.map(matched, keys), strict=True)), lenses)
 
     def add(self, pairs: Iterable[Pair | None]) -> None:
         self.pairs.update({pair.key: pair for pair in pairs if pair})
 
-    def _try(self, candidates: Mapping[Key, Matches], lenses: Mapping[int, Lens] | None = None) -> None:
+    def test(self, candidates: Mapping[Key, Matches], lenses: Mapping[int, Lens] | None = None) -> None:
         """With `lenses`, a pair that has too few matches for a homography is also tried as a turn."""
         lenses, seed = self.fisheyes or lenses, self.options.seed
 
@@ -95,8 +95,11 @@ class Linker:
 
         self.add(self.workers.map(tested, candidates, "Matching"))
 
-    def _correlate(self, keys: Sequence[Key]) -> None:
-        usual = self._usual_step() if keys else []
+    def correlate(self, keys: Sequence[Key]) -> None:
+        """Tries these pairs by direct correlation. No shift takes one fisheye photo to another."""
+        if self.fisheyes or not keys:
+            return
+        usual = self._usual_step()
 
         def correlated(key: Key) -> Pair | None:
             a, b = self.previews[key[0]], self.previews[key[1]]
@@ -127,10 +130,10 @@ class Linker:
         """The pairs most likely to join two groups: those shot in turn, and those with the most matches."""
         group_of = {photo: group[0] for group in self.groups for photo in group}
         in_turn = {(a, b) for a, b in self._in_turn() if group_of[a] != group_of[b]}
-        return sorted(in_turn | _best_partners(votes, group_of, _BRIDGES))
+        return sorted(in_turn | best_partners(votes, group_of, _BRIDGES))
 
 
-def _best_partners(votes: Mapping[Key, int], group_of: Mapping[int, int], count: int) -> set[Key]:
+def best_partners(votes: Mapping[Key, int], group_of: Mapping[int, int], count: int = _PARTNERS) -> set[Key]:
     """For each group, its few pairs with other groups that have the most votes."""
     partners: dict[int, list[Key]] = defaultdict(list)
     for key in sorted(votes, key=lambda key: -votes[key]):

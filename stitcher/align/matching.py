@@ -20,8 +20,8 @@ def match(
     features: Mapping[int, Features], ratio: float, seed: int, workers: Workers
 ) -> dict[tuple[int, int], Matches]:
     """The matches that pass the ratio test, for each pair (a, b) with a < b that has any."""
-    features = {photo: found for photo, found in sorted(features.items()) if len(found) >= _NEIGHBOURS}
-    if len(features) < 2:
+    features = {photo: found for photo, found in sorted(features.items()) if len(found)}
+    if len(features) < 2 or sum(map(len, features.values())) < _NEIGHBOURS:
         return {}
     descriptors = np.concatenate([found.descriptors for found in features.values()])
     points = np.concatenate([found.points for found in features.values()])

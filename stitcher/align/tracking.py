@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from stitcher.arrays import Floats, Pixels
+from stitcher.contrast import MIDDLE, even_contrast
 from stitcher.geometry import grid
 from stitcher.geometry.box import Box
 from stitcher.records.alignment import Matches
@@ -18,7 +19,6 @@ _CELL = 16  # preview pixels between the points at which the guess is evaluated
 _WINDOW = 15  # side of a patch, in preview pixels
 _LEVELS = 3  # of the pyramid above the preview; together they reach some 40 preview pixels
 _PATCHES = 200
-_NOISE = 1.5  # grey levels; fainter detail is not amplified to full contrast
 _MOST_MISMATCH = 0.6  # of a patch's own contrast. Patches that correlate by r differ by √(2 − 2r): r = 0.82
 _STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.01)
 
@@ -59,18 +59,8 @@ def follow(fixed: Pixels, moving: Pixels, starts: Floats, levels: int) -> tuple[
     ends, converged, mismatch = cv2.calcOpticalFlowPyrLK(
         fixed, moving, starts, starts.copy(), winSize=(_WINDOW, _WINDOW), maxLevel=levels, criteria=_STOP
     )
-    contrast = grid.sample(cv2.blur(cv2.absdiff(fixed, (128.0,)), (_WINDOW, _WINDOW)), starts)  # type: ignore[call-overload]
+    contrast = grid.sample(cv2.blur(cv2.absdiff(fixed, (MIDDLE,)), (_WINDOW, _WINDOW)), starts)  # type: ignore[call-overload]
     return ends, (converged.ravel() > 0) & (mismatch.ravel() < _MOST_MISMATCH * contrast)
-
-
-def even_contrast(grey: Pixels) -> Pixels:
-    """Detail around level 128 at one strength everywhere, so that exposure and vignetting drop out."""
-    window = (_WINDOW, _WINDOW)
-    detail = cv2.subtract(grey, cv2.boxFilter(grey, cv2.CV_32F, window), dtype=cv2.CV_32F)
-    strength = cv2.blur(np.abs(detail), window)
-    strength += _NOISE
-    detail /= strength
-    return cv2.addWeighted(detail, 36, detail, 0, 128, dtype=cv2.CV_8U)
 
 
 def _corners(image: Pixels, allowed: Floats) -> Floats:

@@ -14,6 +14,7 @@ import numpy as np
 from stitcher.arrays import Floats, Mask
 from stitcher.compose.fields import as_field, field_points
 from stitcher.compose.patches import Overlap, Patch
+from stitcher.compose.relief import Relief
 from stitcher.geometry import grid
 from stitcher.geometry.least_squares import NormalEquations
 from stitcher.rasters import grey_of
@@ -21,6 +22,7 @@ from stitcher.records.composition import Exposure
 from stitcher.records.photo import Photo, Raster
 from stitcher.workers import Workers
 
+_FIELD_CELLS = 64  # along the diagonal
 _SAMPLES = 200  # of each overlap
 _MOST_OVERLAPS = 8  # of each photo, the largest first
 _BLUR = 5  # cells; averages noise and small misalignment away
@@ -41,9 +43,11 @@ def shading_terms(photo: Photo, points: Floats) -> Floats:
     return np.stack([r2 - 1 / 3, r2 * r2 - 0.16, r2 * r2 * r2 - 0.09, x, y, x * y, x * x - y * y], -1)
 
 
-def gain_field(photo: Photo, exposure: Exposure) -> Raster:
-    points = field_points(photo)
-    return as_field(points, np.exp(shading_terms(photo, points) @ exposure.shading)[..., None] * exposure.gains)
+def gain_field(patch: Patch, exposure: Exposure, relief: Relief) -> Raster:
+    photo = patch.preview.photo
+    points = field_points(photo, _FIELD_CELLS)
+    shading = (shading_terms(photo, points) @ exposure.shading)[..., None]
+    return as_field(points, np.exp(shading + relief.log_gains(patch.camera, points)) * exposure.gains)
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,14 @@ from stitcher.geometry import grid
 from stitcher.geometry.box import Box
 from stitcher.records.photo import Photo, Raster
 
-_CELLS = 128  # along the diagonal
-_BORDER = 8  # cells beyond the photo's edge, since displacement may bring such points inside
+_BORDER = 1 / 16  # of the diagonal, beyond the photo's edge, since displacement may bring such points inside
 _SIGMA = 1.5  # of the blur, in cells of each level of the pyramid
 
 
-def field_points(photo: Photo) -> Floats:
-    """The points (m, n, 2) of a photo at which a field has its values."""
-    step = math.ceil(photo.diagonal / _CELLS)
-    return grid.cell_points(photo.box.reduced(step).grown(_BORDER), step)
+def field_points(photo: Photo, cells: int) -> Floats:
+    """The points (m, n, 2) of a photo at which a field has its values, with so many cells along the diagonal."""
+    step = math.ceil(photo.diagonal / cells)
+    return grid.cell_points(photo.box.reduced(step).grown(round(cells * _BORDER)), step)
 
 
 def as_field(points: Floats, values: Floats) -> Raster:

@@ -15,6 +15,7 @@ from stitcher.geometry import grid
 from stitcher.records.photo import Photo, Raster
 from stitcher.tuning import T
 
+_FIELD_CELLS = 128  # along the diagonal
 _COLOUR_LEVELS = (3, 3, 2, 1, 0)  # see `fields.spread`
 _DISPLACEMENT_LEVELS = (3, 3, 2, 1, 0)[: int(T("DL", 5))]
 _COLOUR_WINDOW = (5, 5)  # cells
@@ -82,7 +83,7 @@ def displacement(photo: Photo, edges: Sequence[Edge]) -> Raster | None:
 def _spread(
     photo: Photo, edges: Sequence[Edge], value: str, trust: str, levels: Sequence[int]
 ) -> tuple[Floats, Floats]:
-    points = field_points(photo)
+    points = field_points(photo, _FIELD_CELLS)
     places, values, weights = (
         np.concatenate([getattr(edge, name) for edge in edges]) for name in ("places", value, trust)
     )

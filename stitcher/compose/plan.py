@@ -14,6 +14,7 @@ from stitcher.compose.crop import crop_box
 from stitcher.compose.exposure import fit_exposures, gain_field
 from stitcher.compose.framing import aim, canvas_within, extent_of
 from stitcher.compose.patches import Overlap, Patch, covered_by, overlaps_of
+from stitcher.compose.relief import Relief, highlight_level, is_burnt
 from stitcher.compose.sheet import Sheet
 from stitcher.compose.tone import expose
 from stitcher.compose.weights import Coverage
@@ -55,9 +56,12 @@ def compose(
     patches, overlaps = {patch.id: patch for patch in drawn}, overlaps_of(drawn, small)
     exposures = fit_exposures(patches, overlaps, is_flat, workers)
 
+    levels = dict(zip(patches, workers.map(highlight_level, drawn), strict=True))
+    relief = Relief(cameras, exposures, levels, is_flat)
+
     def evened(patch: Patch) -> Raster:
-        gain = gain_field(patch.preview.photo, exposures[patch.id])
-        expose(patch.colour, values_at(gain, patch.points))
+        gain = gain_field(patch, exposures[patch.id], relief)
+        expose(patch.colour, values_at(gain, patch.points), is_burnt(levels[patch.id]))
         return gain
 
     gains = dict(zip(patches, workers.map(evened, drawn), strict=True))
@@ -80,7 +84,16 @@ def compose(
     def layer(id: int) -> Layer:
         photo = previews[id].photo
         touch_up = mending.touch_up(photo, edges[id])
-        return Layer(photo, cameras[id], *coverage.weights(id), exposures[id], gains[id], touch_up, moved[id][0])
+        return Layer(
+            photo,
+            cameras[id],
+            *coverage.weights(id),
+            exposures[id],
+            gains[id],
+            is_burnt(levels[id]),
+            touch_up,
+            moved[id][0],
+        )
 
     crop = (
         None

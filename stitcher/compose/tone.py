@@ -4,21 +4,11 @@ import cv2
 import numpy as np
 
 from stitcher.arrays import Floats, Pixels
+from stitcher.tuning import T
 
-# A pixel's distance from white may grow or shrink by at most this factor, whatever the gain. So white stays white,
-# highlights keep their order, and everything darker is left to the gain alone.
-_HEADROOM_CHANGE = 2.5
-
-
-def expose(pixels: Pixels, gain: Floats) -> None:
-    """Like `scale`, but highlights roll off."""
-    white = int(np.iinfo(pixels.dtype).max)
-    darkest, brightest = (
-        cv2.addWeighted(pixels, slope, pixels, 0, white * (1 - slope))
-        for slope in (_HEADROOM_CHANGE, 1 / _HEADROOM_CHANGE)
-    )
-    scale(pixels, gain)
-    cv2.min(cv2.max(pixels, darkest, dst=darkest), brightest, dst=pixels)
+# A pixel's distance from white may shrink, or in a burnt-out photo grow, by at most this factor, whatever the gain.
+# So highlights keep their order, white stays white, and everything darker is left to the gain alone.
+_HEADROOM_CHANGE = T("HEAD", 2.0)
 
 
 def scale(pixels: Pixels, gain: Floats) -> None:
@@ -26,8 +16,20 @@ def scale(pixels: Pixels, gain: Floats) -> None:
     cv2.multiply(pixels, gain, dst=pixels, dtype=cv2.CV_8U if pixels.dtype == np.uint8 else cv2.CV_16U)
 
 
-def rolls_off(pixels: Pixels, gain: Floats) -> bool:
+def expose(pixels: Pixels, gain: Floats, keeps_white: bool) -> None:
+    """Like `scale`, but highlights roll off."""
+    brightest = _with_headroom(pixels, 1 / _HEADROOM_CHANGE)
+    darkest = _with_headroom(pixels, _HEADROOM_CHANGE) if keeps_white else None
+    scale(pixels, gain)
+    cv2.min(pixels if darkest is None else cv2.max(pixels, darkest, dst=darkest), brightest, dst=pixels)
+
+
+def rolls_off(pixels: Pixels, gain: Floats, keeps_white: bool) -> bool:
     """Whether `expose` could differ from `scale`, by the brightest pixel and the extremes of the gain."""
     peak = int(pixels.max()) / np.iinfo(pixels.dtype).max
     least, most = 1 - peak * float(gain.max()), 1 - peak * float(gain.min())
-    return bool(least < (1 - peak) / _HEADROOM_CHANGE or most > (1 - peak) * _HEADROOM_CHANGE)
+    return bool(least < (1 - peak) / _HEADROOM_CHANGE or (keeps_white and most > (1 - peak) * _HEADROOM_CHANGE))
+
+
+def _with_headroom(pixels: Pixels, factor: float) -> Pixels:
+    return cv2.addWeighted(pixels, factor, pixels, 0, np.iinfo(pixels.dtype).max * (1 - factor))

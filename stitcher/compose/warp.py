@@ -48,6 +48,7 @@ class Warp:
     weight: Floats
     fringe: Floats  # above 0 where the photo has weight, but may not cover the pixel
     gain: Floats
+    keeps_white: bool
     touch_up: Floats
     source_from_canvas: Floats | None  # if the map is a homography
 
@@ -78,7 +79,9 @@ class Warp:
             photo_from_canvas = camera.lens.matrix @ camera.camera_from_world @ np.linalg.inv(canvas.matrix)
             homography = np.diag([1, 1, source.step]) @ _shift(*-np.array(source.origin)) @ photo_from_canvas
         points = source.from_photo(points)
-        return cls(camera.lens, source, step, cells, points, weight, fringe, gain, touch_up, homography)
+        return cls(
+            camera.lens, source, step, cells, points, weight, fringe, gain, layer.keeps_white, touch_up, homography
+        )
 
     def pixels(self, box: Box, out: Pixels | None = None) -> Pixels:
         source, corner = self._source_near(box)
@@ -91,8 +94,8 @@ class Warp:
             flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
             pixels = cv2.warpPerspective(source, matrix, (box.width, box.height), out, flags, cv2.BORDER_REPLICATE)
         cells, gain, touch_up = self.cells_near(box), self.near(self.gain, box), self.near(self.touch_up, box)
-        if tone.rolls_off(pixels, gain):
-            tone.expose(pixels, grid.enlarge(gain, cells, self.step, box))
+        if tone.rolls_off(pixels, gain, self.keeps_white):
+            tone.expose(pixels, grid.enlarge(gain, cells, self.step, box), self.keeps_white)
         else:
             touch_up = touch_up * gain
         tone.scale(pixels, grid.enlarge(touch_up, cells, self.step, box))

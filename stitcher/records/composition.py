@@ -27,7 +27,8 @@ class Layer:
     weight: Pixels  # uint8 on `cells`: the photo's say in each, 0 along their border
     fringe: Mask  # on `cells`: the photo has a say, but may not cover the whole cell
     exposure: Exposure
-    gain: Raster  # the exposure, as a field of factors
+    gain: Raster  # the exposure and its relief, as a field of factors
+    keeps_white: bool  # the photo has burnt-out parts, which no gain may turn grey
     touch_up: Raster | None  # factors that close what is left of a step in colour at the seams
     displacement: Raster | None  # photo pixels, added to where the camera puts a point
 
