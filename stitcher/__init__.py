@@ -4,19 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from stitcher.batch.api import stitch_batch
     from stitcher.errors import StitchError
     from stitcher.geometry.homography import find_homography
     from stitcher.panorama import Panorama
     from stitcher.pipeline import stitch
 
 __version__ = "0.1.0"
-__all__ = ["Panorama", "StitchError", "find_homography", "stitch"]
+__all__ = ["Panorama", "StitchError", "find_homography", "stitch", "stitch_batch"]
 
 _HOMES = {
     "Panorama": "panorama",
     "StitchError": "errors",
     "find_homography": "geometry.homography",
     "stitch": "pipeline",
+    "stitch_batch": "batch.api",
 }
 
 

@@ -11,86 +11,129 @@ from typing import Any
 import click
 
 from stitcher import __version__
-from stitcher.errors import StitchError
-from stitcher.options import DEFAULT_OUTPUT, DEFAULT_QUALITY, DETECTORS, MODES, PROJECTIONS, Options
+from stitcher.options import DEFAULT_OUTPUT, DEFAULT_QUALITY, DETECTORS, LENSES, MODES, PROJECTIONS, Options
+from stitcher.verdict import Verdict
 
-DONE, FAILED, INCOMPLETE = 0, 1, 3
-
+_BATCH_OUTPUT = "panoramas"
+_BATCH_FORMATS = ("jpg", "png", "tif", "webp", "avif", "dzi")
 _ANY_PATH = click.Path(readable=False)  # checked where it is opened, so that a bad file is a failure and not misuse
+_OUTPUT_PATH = click.Path(readable=False, path_type=Path)
+_EPILOG = """\b
+Examples:
+  stitch img1.jpg img2.jpg -o pano.jpg
+  stitch --batch holiday/ -o panoramas/
+  stitch project.pto -o pano.tif
+  stitch scans/ --max-error 1 --json --report report.html
+
+Exit status: 0 done; 1 failed; 2 wrong usage; 3 written, but a photo was left out or --max-error was exceeded.
+"""
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+def _option(names: str, help: str, type: Any = None, metavar: str | None = None, **more: Any) -> click.Option:
+    """A flag, unless it has a type. An option that is a field of `Options` takes its default from there."""
+    declarations = names.split()
+    field = declarations[-1].partition("/")[0].lstrip("-").replace("-", "_")
+    if hasattr(Options, field):
+        more["default"] = getattr(Options, field)
+    return click.Option(declarations, help=help, type=type, metavar=metavar, is_flag=type is None or None, **more)
+
+
+_GROUPS = {
+    "Output": [
+        _option(
+            "-o --output",
+            f"The suffix picks the format: {DEFAULT_OUTPUT} by default. With --batch, a folder: {_BATCH_OUTPUT}.",
+            _ANY_PATH,
+        ),
+        _option("--projection", f"One of {', '.join(PROJECTIONS)}.", click.Choice(PROJECTIONS), "NAME"),
+        _option("--crop/--no-crop", "By default, crop unless much would be lost."),
+        _option("--max-megapixels", "Scale the result down to fit.", float, "N"),
+        _option("--quality", "Of lossy output.", click.IntRange(1, 100), "Q", default=DEFAULT_QUALITY),
+        _option("--strip-metadata", "Carry over no camera, date or location."),
+        _option("--force", "Overwrite a file that stitch did not write."),
+    ],
+    "Alignment": [
+        _option("--mode", "A turning camera, or a flat subject.", click.Choice(MODES)),
+        _option("--lens", "A fisheye needs --fov too.", click.Choice(LENSES)),
+        _option("--fov", "The angle across an upright photo's width.", float, "DEGREES"),
+        _option("--mask", "Ignore, in every photo, where this picture is black or transparent.", _ANY_PATH, "FILE"),
+        _option("--local-warp/--no-local-warp", "Close parallax at the seams."),
+        _option("--detector", "The kind of features.", click.Choice(DETECTORS)),
+        _option("--ratio", "Threshold of the ratio test.", float, "R"),
+        _option("--seed", "Of all random choices.", int, "N"),
+    ],
+    "Batch": [
+        _option("--batch", "Find every panorama in the folder trees, and stitch each."),
+        _option("--dry-run", "List the panoramas, and write none."),
+        _option("--format", f"Of the panoramas: {_BATCH_FORMATS[0]} by default.", click.Choice(_BATCH_FORMATS)),
+        _option("--scheduler", "Send the jobs to a Dask cluster that shares this storage.", str, "ADDRESS"),
+    ],
+    "Hugin": [
+        _option("--project", "Also write a Hugin project.", _OUTPUT_PATH, "FILE.pto"),
+        _option("--template", "Take the cameras from a project, and match nothing.", _ANY_PATH, "FILE.pto"),
+        _option("--layers", "Also write each warped photo as a TIFF.", _OUTPUT_PATH, "DIR"),
+    ],
+    "Results": [
+        _option("--report", "Write a page that explains the result.", _OUTPUT_PATH, "FILE.html"),
+        _option("--json as_json", "Print the result as one JSON object."),
+        _option("--max-error", "Exit with status 3 if the alignment is worse.", float, "PX"),
+        _option("-q --quiet", "Print only problems."),
+        _option("-v --verbose", "Also print each pair, and the time of each stage."),
+    ],
+    "Other": [_option("--jobs", "Threads. By default, one for each usable core.", int, "N")],
+}
+
+
+class _GroupedCommand(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        title_of = {option.name: title for title, options in _GROUPS.items() for option in options}
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        for title in _GROUPS:
+            own = [each for each in options if title_of.get(each.name, "Other") == title]
+            with formatter.section(title):
+                formatter.write_dl([record for each in own if (record := each.get_help_record(ctx))])
+
+
+@click.command(
+    cls=_GroupedCommand,
+    params=[option for options in _GROUPS.values() for option in options],
+    epilog=_EPILOG,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 120},
+)
 @click.argument("photos", nargs=-1, required=True, type=_ANY_PATH)
-@click.option("-o", "--output", type=_ANY_PATH, default=DEFAULT_OUTPUT, help="The suffix picks the format.")
-@click.option("--mode", type=click.Choice(MODES), default=Options.mode, help="A turning camera, or a flat subject.")
-@click.option("--projection", type=click.Choice(PROJECTIONS), default=Options.projection)
-@click.option("--crop/--no-crop", default=None, help="By default, crop unless much would be lost.")
-@click.option("--max-megapixels", type=float, metavar="N", help="Scale the result down to fit.")
-@click.option("--local-warp/--no-local-warp", default=Options.local_warp, help="Close parallax at the seams.")
-@click.option("--detector", type=click.Choice(DETECTORS), default=Options.detector)
-@click.option("--ratio", type=float, default=Options.ratio, metavar="R", help="Threshold of the ratio test.")
-@click.option("--quality", type=click.IntRange(1, 100), default=DEFAULT_QUALITY, metavar="Q", help="Of lossy output.")
-@click.option("--strip-metadata", is_flag=True, help="Carry over no camera, date or location.")
-@click.option("--force", is_flag=True, help="Overwrite a file that stitch did not write.")
-@click.option("--jobs", type=int, metavar="N", help="Threads. By default, one for each usable core.")
-@click.option("--seed", type=int, default=Options.seed, metavar="N")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
-@click.option("-q", "--quiet", is_flag=True, help="Print only problems.")
-@click.option("-v", "--verbose", is_flag=True, help="Also print each pair, and the time of each stage.")
 @click.version_option(__version__, "--version", prog_name="stitch")
-def main(
-    photos: tuple[str, ...],
-    output: str,
-    quality: int,
-    strip_metadata: bool,
-    force: bool,
-    as_json: bool,
-    quiet: bool,
-    verbose: bool,
-    **choices: Any,
-) -> None:
-    """Stitch PHOTOS, in any order, into a panorama. A folder stands for its photos."""
+def main(batch: bool, as_json: bool, max_error: float | None, quiet: bool, verbose: bool, **given: Any) -> None:
+    """Stitch PHOTOS, in any order, into a panorama. A folder stands for its photos, and so does a Hugin project."""
+    photos, output = given.pop("photos"), given.pop("output")
+    choices = {name: given.pop(name) for name in list(given) if hasattr(Options, name)}
     try:
-        Options(**choices)
+        options = Options(**choices, progress=sys.stderr.isatty() and not quiet)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
+    if max_error is not None and not max_error >= 0:
+        raise click.UsageError(f"--max-error must be 0 or more, not {max_error}")
+    for name in ("project", "layers") if batch else ("dry_run", "format", "scheduler"):
+        if given.pop(name):
+            raise click.UsageError(f"--{name.replace('_', '-')} {'does not go with' if batch else 'needs'} --batch")
 
-    from stitcher.files.inputs import list_inputs
-    from stitcher.files.write import check_output
-    from stitcher.pipeline import stitch
-    from stitcher.results import VERSION
+    if batch:
+        from stitcher.batch.api import stitch_batch
 
-    result: dict[str, Any] = {"version": VERSION, "panoramas": [], "left_out": [], "failed": []}
-    try:
-        inputs = list_inputs(photos, Path(output))
-        check_output(Path(output), inputs, force)
-        panorama = stitch(inputs, progress=sys.stderr.isatty() and not quiet, **choices)
-        panorama.save(output, quality=quality, strip_metadata=strip_metadata, force=force)
-        result["panoramas"].append({"output": output, **panorama.describe()})
-        result["left_out"] = [{"photo": each.photo.name, "reason": each.reason} for each in panorama.left_out]
-    except StitchError as error:
-        result["failed"].append({"photos": photos, "reason": str(error)})
-    _tell(result, quiet, verbose)
+        given["format"] = given["format"] or _BATCH_FORMATS[0]
+        result = stitch_batch(photos, _BATCH_OUTPUT if output is None else output, **given, **vars(options))
+    else:
+        from stitcher.job import Outputs, run_job
+
+        output = DEFAULT_OUTPUT if output is None else output
+        result = run_job(photos, options, Outputs(Path(output), **given))
+        for panorama in result["panoramas"]:
+            panorama["output"] = output  # as it was typed
+    verdict = Verdict(result, batch, max_error)
+    for line in [*verdict.problems(), *([] if quiet else verdict.account(verbose))]:
+        click.echo(line, err=True)
     if as_json:
         click.echo(json.dumps(result))
-    sys.exit(FAILED if result["failed"] else INCOMPLETE if result["left_out"] else DONE)
-
-
-def _tell(result: dict[str, Any], quiet: bool, verbose: bool) -> None:
-    lines = [f"Error: {failure['reason']}" for failure in result["failed"]]
-    lines += [f"Left out: {each['photo']} {each['reason']}." for each in result["left_out"]]
-    for panorama in [] if quiet else result["panoramas"]:
-        for pair in panorama["pairs"]:
-            if pair["dispute"]:
-                lines.append("Note: the two fits of {a} and {b} disagreed: {dispute}.".format_map(pair))
-            if verbose:
-                lines.append("{a} and {b}: {inliers} of {matches} matches, error {error_px} px".format_map(pair))
-        if verbose:
-            lines.append(", ".join(f"{stage} {seconds} s" for stage, seconds in panorama["seconds"].items()))
-        summary = "Wrote {output}: {width} × {height}, {projection}, from {count} photos."
-        lines.append(summary.format(count=len(panorama["photos"]), **panorama))
-    for line in lines:
-        click.echo(line, err=True)
+    sys.exit(verdict.status)
 
 
 def run() -> None:

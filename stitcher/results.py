@@ -1,18 +1,37 @@
 """The JSON result. Paths are as the user gave them; pixels are full-resolution and upright."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from stitcher.arrays import Floats
+from stitcher.errors import StitchError
 from stitcher.records.alignment import Alignment, Pair
 from stitcher.records.photo import Photo
 
 VERSION = 1
 
+Entry: TypeAlias = dict[str, Any]  # a JSON object
 
-def describe_alignment(alignment: Alignment, photos: Mapping[int, Photo]) -> dict[str, Any]:
+
+def empty_result() -> Entry:
+    return {"version": VERSION, "panoramas": [], "left_out": [], "failed": []}
+
+
+def omission(photo: str, reason: str) -> Entry:
+    return {"photo": photo, "reason": reason, "unreadable": False}
+
+
+def unreadable(photo: str, error: StitchError) -> Entry:
+    return omission(photo, str(error).removeprefix(f"{photo} ").rstrip(".")) | {"unreadable": True}
+
+
+def failure(photos: Iterable[str], reason: object) -> Entry:
+    return {"photos": list(photos), "reason": str(reason)}
+
+
+def describe_alignment(alignment: Alignment, photos: Mapping[int, Photo]) -> Entry:
     errors = {link.key: alignment.errors(link) for link in alignment.links}
     of_photo: dict[int, list[Floats]] = {photo: [] for photo in alignment.cameras}
     for key, found in errors.items():
@@ -38,7 +57,7 @@ def describe_alignment(alignment: Alignment, photos: Mapping[int, Photo]) -> dic
     }
 
 
-def _describe_pair(pair: Pair, photos: Mapping[int, Photo]) -> dict[str, Any]:
+def _describe_pair(pair: Pair, photos: Mapping[int, Photo]) -> Entry:
     return {
         "a": photos[pair.a].name,
         "b": photos[pair.b].name,

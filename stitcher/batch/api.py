@@ -1,0 +1,112 @@
+"""Sets a batch up, and reports on it."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from stitcher import __version__
+from stitcher.batch.folders import walk
+from stitcher.batch.ledger import Ledger, digest, stamp
+from stitcher.batch.run import Batch
+from stitcher.batch.runners import runner_for
+from stitcher.errors import StitchError
+from stitcher.files.encoders import encoder_for
+from stitcher.job import Outputs, check_report, side_inputs
+from stitcher.options import DEFAULT_QUALITY, Options
+from stitcher.results import Entry, empty_result, failure
+from stitcher.workers import Workers, usable_cores
+
+Name = str | os.PathLike[str]
+
+
+def stitch_batch(
+    folders: Name | Sequence[Name],
+    output: Name,
+    *,
+    format: str = "jpg",
+    dry_run: bool = False,
+    scheduler: str | None = None,
+    report: Name | None = None,
+    quality: int = DEFAULT_QUALITY,
+    strip_metadata: bool = False,
+    force: bool = False,
+    **options: Any,
+) -> Entry:
+    """Finds every panorama in the folder trees and writes each into the folder `output`. `Options` lists the keywords.
+
+    Returns what `--json` prints. Whatever went wrong is in its "failed", and is not raised.
+    """
+    roots = [os.fspath(root) for root in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
+    chosen, output, result = Options(**options), Path(output), empty_result()
+    outputs = Outputs(Path(f"panorama.{format}"), quality, strip_metadata, force, Path(report) if report else None)
+    index = None
+    try:
+        if outputs.report:
+            if not dry_run and outputs.report.parent.resolve() == output.resolve():
+                _make(output)
+            check_report(outputs.report, side_inputs(chosen), force)
+            index = outputs.report
+        _run(roots, output, chosen, outputs, None if dry_run else scheduler, dry_run, result)
+    except StitchError as error:
+        result["failed"].append(failure(roots, error))
+    for entry in result["panoramas"] + result["failed"]:
+        entry.update({key: str(output / entry[key]) for key in ("output", "report") if key in entry})
+    thumbnails = [panorama.pop("thumbnail", None) for panorama in result["panoramas"]]
+    if index:
+        from stitcher.report.pages import write_index
+
+        try:
+            write_index(index, result, thumbnails)
+        except StitchError as error:
+            result["failed"].append(failure([], error))
+    return result
+
+
+def _run(
+    roots: Sequence[str],
+    output: Path,
+    options: Options,
+    outputs: Outputs,
+    scheduler: str | None,
+    dry_run: bool,
+    result: Entry,
+) -> None:
+    encoder_for(outputs.picture)
+    for name in side_inputs(options):
+        if not stamp(name):
+            raise StitchError(f"{name} does not exist. Check its name and folder.")
+    folders, workers = walk(roots), Workers(options.jobs or usable_cores(), options.progress)
+    threads, options = options.jobs, replace(options, jobs=None, progress=False)
+    files = [stamp(name) for name in side_inputs(options)]
+    written_as = outputs.picture.suffix, outputs.quality, outputs.strip_metadata, bool(outputs.report)
+    ledger = Ledger(output, digest(__version__, options, files, written_as))
+    if scheduler:  # workers have working directories of their own
+        template, mask = (name and str(Path(name).absolute()) for name in (options.template, options.mask))
+        ledger, options = replace(ledger, output=output.absolute()), replace(options, template=template, mask=mask)
+    with runner_for(scheduler, threads, workers) as runner, _scratch(ledger, dry_run) as scratch:
+        Batch(options, outputs, ledger, scratch, runner, workers, dry_run, result).run(folders)
+
+
+@contextmanager
+def _scratch(ledger: Ledger, dry_run: bool) -> Iterator[Path]:
+    """Beside the output, which a cluster shares, and which is on a disk; the system's folder may be in memory."""
+    if dry_run:
+        with tempfile.TemporaryDirectory(prefix="stitch-") as folder:
+            yield Path(folder)
+    else:
+        _make(ledger.output)
+        _make(ledger.folder)
+        yield ledger.folder
+
+
+def _make(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StitchError(f"The folder {folder} cannot be made ({error.strerror}). Choose another with -o.") from None
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise StitchError(f"The folder {folder} is not writable. Choose another with -o.")

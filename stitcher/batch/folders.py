@@ -1,0 +1,43 @@
+"""Walks folder trees."""
+
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from stitcher.errors import StitchError
+from stitcher.files.inputs import identity, photos_in
+
+
+@dataclass(frozen=True)
+class Folder:
+    name: str
+    photos: Sequence[str] = ()
+    fault: str = ""  # why it could not be listed
+
+
+def walk(roots: Sequence[str]) -> list[Folder]:
+    """The folders that hold photos, each once however many links lead to it. Hidden ones are passed over."""
+    for root in roots:
+        if not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+            raise StitchError(f"{root} is not a folder. With --batch, give the folders that the photos lie in.")
+    seen: set[Hashable] = set()
+    folders = [folder for root in roots for folder in _folders(root, seen)]
+    if not folders:
+        raise StitchError(f"No photos were found in {', '.join(roots)}. Give a folder that holds some.")
+    return folders
+
+
+def _folders(root: str, seen: set[Hashable]) -> Iterator[Folder]:
+    unlisted: list[OSError] = []
+    for name, children, _ in os.walk(root, onerror=unlisted.append, followlinks=True):
+        if identity(name) in seen:
+            children.clear()
+            continue
+        seen.add(identity(name))
+        children[:] = sorted(child for child in children if not child.startswith("."))
+        if photos := photos_in(name):
+            yield Folder(name, photos)
+    for error in unlisted:
+        yield Folder(
+            error.filename, fault=f"{error.filename} cannot be listed ({error.strerror}). Check its permissions."
+        )

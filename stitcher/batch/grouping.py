@@ -1,0 +1,95 @@
+"""Sorts the photos of one folder into panoramas and strays."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from stitcher.album import Album
+from stitcher.align.features import QUICK, detect
+from stitcher.align.graph import components, neighbours
+from stitcher.align.linking import Key
+from stitcher.align.omissions import is_blank
+from stitcher.batch.graph import MatchGraph
+from stitcher.batch.repeats import shows_one_view
+from stitcher.batch.shelf import Shelf
+from stitcher.batch.spectrum import weak_cut
+from stitcher.errors import StitchError
+from stitcher.options import Options
+from stitcher.progress import Stopwatch
+from stitcher.records.photo import Photo
+from stitcher.results import Entry, omission, unreadable
+from stitcher.workers import Workers
+
+
+@dataclass(frozen=True)
+class Group:
+    """The photos of one panorama, and what was spent on finding them."""
+
+    photos: Sequence[Photo]
+    pairs: Sequence[Key] = ()  # on the shelf
+    seconds: dict[str, float] = field(default_factory=dict)  # its share, by photos, of the folder's
+
+
+@dataclass(frozen=True)
+class Sorting:
+    groups: list[Group]
+    left_out: list[Entry]
+
+
+@dataclass(frozen=True)
+class SortingJob:
+    photos: Sequence[Photo]
+    shelf: Shelf
+    options: Options
+
+    def __call__(self, workers: Workers) -> Sorting:
+        self.shelf.clear()  # of a run that was killed
+        stopwatch = Stopwatch()
+        with stopwatch.stage("features"):
+            faults = workers.map(self._study, self.photos, "Reading")
+        photos = {photo.id: photo for photo, fault in zip(self.photos, faults, strict=True) if not fault}
+        graph = MatchGraph(photos, self.shelf, self.options, workers)
+        with stopwatch.stage("pairs"):
+            graph.link()
+        sorting = Sorting([], list(filter(None, faults)))
+        partners: dict[int, list[int]] = {photo: [] for photo in photos}
+        for a, b in sorted(graph.tried):
+            partners[a].append(b)
+        for group, links in sorted(_parts(graph)):
+            members = {photo: photos[photo] for photo in group}
+            if not links:
+                sorting.left_out.append(omission(members[group[0]].name, "overlaps no other photo"))
+            elif shows_one_view(members, [graph.links[key] for key in links]):
+                for photo in group:
+                    other = members[group[photo == group[0]]]
+                    sorting.left_out.append(omission(members[photo].name, f"repeats the view of {other.name}"))
+            else:
+                pairs = [(a, b) for a in group for b in partners[a] if b in members]
+                seconds = {stage: spent * len(group) / len(photos) for stage, spent in stopwatch.seconds.items()}
+                sorting.groups.append(Group(list(members.values()), pairs, seconds))
+        return sorting
+
+    def _study(self, photo: Photo) -> Entry | None:
+        """Shelves what is needed of a photo, or says why it is of no use."""
+        try:
+            album = Album([photo])
+            preview = album.preview(photo)
+        except StitchError as error:
+            return unreadable(photo.name, error)
+        if is_blank(preview):
+            return omission(photo.name, "is blank")
+        self.shelf.put("format", photo.id, album.format)
+        self.shelf.put("preview", photo.id, preview)
+        self.shelf.put("features", photo.id, detect(preview.grey, self.options.detector, QUICK))
+        return None
+
+
+def _parts(graph: MatchGraph) -> Iterator[tuple[list[int], list[Key]]]:
+    """The graph's components with their links, after each weak cut."""
+    linked, waiting = neighbours(graph.links.values()), graph.groups
+    while waiting:
+        members = set(group := waiting.pop())
+        links = sorted((a, b) for a in group for b in linked.get(a, ()) if a < b and b in members)
+        if cut := weak_cut(group, {key: graph.weights[key] for key in links}):
+            waiting += components(group, [graph.links[key] for key in links if key not in cut])
+        else:
+            yield group, links

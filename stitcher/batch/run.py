@@ -1,0 +1,158 @@
+"""The order of a batch: in rounds of a few folders, sort the photos, then stitch what is not up to date."""
+
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from stitcher.batch.folders import Folder
+from stitcher.batch.grouping import Group, Sorting, SortingJob
+from stitcher.batch.ledger import Ledger, digest
+from stitcher.batch.runners import Runner
+from stitcher.batch.shelf import Shelf
+from stitcher.batch.stitching import StitchingJob
+from stitcher.errors import StitchError
+from stitcher.files.header import open_photo
+from stitcher.files.mask import masked
+from stitcher.job import Outputs
+from stitcher.options import Options
+from stitcher.records.photo import Photo
+from stitcher.results import Entry, empty_result, failure, unreadable
+from stitcher.workers import Workers
+
+_PHOTOS_PER_ROUND = 500  # enough to keep many cores busy; each takes up to 2 MB of disk until its round ends
+
+
+@dataclass
+class _Progress:
+    """Of one folder."""
+
+    key: str
+    photos: Sequence[Photo]
+    shelf: Shelf
+    groups: list[Group] = field(default_factory=list)
+    left_out: list[Entry] = field(default_factory=list)
+    unsorted: Sequence[Photo] = ()
+
+
+@dataclass
+class Batch:
+    options: Options
+    outputs: Outputs
+    ledger: Ledger
+    scratch: Path  # holds the shelves
+    runner: Runner
+    workers: Workers
+    dry_run: bool
+    result: Entry = field(default_factory=empty_result)
+    _claimed: set[str] = field(default_factory=set)
+    _ticks: Iterator[int] = field(init=False)
+
+    def run(self, folders: Sequence[Folder]) -> None:
+        steps = 2 * sum(len(folder.photos) for folder in folders)  # each photo is sorted, then stitched
+        self._ticks = iter(self.workers.counted(range(steps), "Batch", steps))
+        self._advance(1)  # shows the bar
+        for some in _rounds(folders):
+            with ExitStack() as shelves:
+                opened = [progress for folder in some if (progress := self._open(folder))]
+                for progress in opened:
+                    shelves.callback(progress.shelf.clear)
+                self._sort(opened)
+                self._stitch(opened)
+        self._advance(steps)
+
+    def _open(self, folder: Folder) -> _Progress | None:
+        """If the folder is as an earlier run found it, only the photos of unfinished panoramas are left unsorted."""
+        photos = []
+        try:
+            if folder.fault:
+                raise StitchError(folder.fault)
+            for id, name in enumerate(folder.photos):
+                try:
+                    photos.append(open_photo(id, name))
+                except StitchError as error:
+                    self.result["left_out"].append(unreadable(name, error))
+            if self.options.template is None:  # which applies the mask itself
+                photos = masked(photos, self.options.mask)
+        except StitchError as error:
+            self.result["failed"].append(failure(folder.photos, error))
+            return None
+        key = f"folder {digest(os.path.realpath(folder.name))}"
+        progress, record = _Progress(key, photos, Shelf(self.scratch / key)), self.ledger.read(key)
+        if self.options.template:
+            progress.groups = [Group(photos)] if photos else []
+        elif record.get("fingerprint") != self.ledger.fingerprint(photos):
+            progress.unsorted = photos
+        else:
+            by_name, progress.left_out = {photo.name: photo for photo in photos}, record["left_out"]
+            for group in ([by_name[name] for name in names] for names in record["groups"]):
+                if self.ledger.finished(self.ledger.claim(group, set()), group):
+                    progress.groups.append(Group(group))
+                else:
+                    progress.unsorted = sorted([*progress.unsorted, *group], key=lambda photo: photo.id)
+        return progress
+
+    def _sort(self, folders: Sequence[_Progress]) -> None:
+        self._advance(sum(len(folder.photos) - len(folder.unsorted) for folder in folders))
+        unsorted = [folder for folder in folders if folder.unsorted]
+        for index, sorting in self.runner.run(
+            [SortingJob(each.unsorted, each.shelf, self.options) for each in unsorted]
+        ):
+            folder = unsorted[index]
+            self._advance(len(folder.unsorted))
+            if not isinstance(sorting, Sorting):
+                self.result["failed"].append(failure((photo.name for photo in folder.unsorted), sorting))
+                continue
+            folder.groups = sorted(folder.groups + sorting.groups, key=lambda group: group.photos[0].id)
+            folder.left_out += sorting.left_out
+            if not self.dry_run:
+                groups = [[photo.name for photo in group.photos] for group in folder.groups]
+                fingerprint = self.ledger.fingerprint(folder.photos)
+                self.ledger.write(
+                    folder.key, {"fingerprint": fingerprint, "groups": groups, "left_out": folder.left_out}
+                )
+
+    def _stitch(self, folders: Sequence[_Progress]) -> None:
+        results: dict[str, Entry] = {}  # by name, in the order of the folders
+        jobs = []
+        for folder in folders:
+            self.result["left_out"] += folder.left_out
+            for group in folder.groups:
+                name = self.ledger.claim(group.photos, self._claimed)
+                results[name] = empty_result()
+                if record := self.ledger.finished(name, group.photos):
+                    results[name] = record["result"]
+                    for panorama in results[name]["panoramas"]:
+                        panorama["state"] = "up to date"
+                elif self.dry_run:
+                    photos, output = [photo.name for photo in group.photos], name + self.outputs.picture.suffix
+                    results[name]["panoramas"].append({"output": output, "state": "planned", "photos": photos})
+                else:
+                    jobs.append(StitchingJob(group, name, folder.shelf, self.ledger, self.options, self.outputs))
+        self._advance(sum(len(folder.photos) for folder in folders) - sum(len(job.photos) for job in jobs))
+        for index, outcome in self.runner.run(jobs):
+            job = jobs[index]
+            self._advance(len(job.photos))
+            if isinstance(outcome, StitchError):
+                results[job.name]["failed"].append(failure((photo.name for photo in job.photos), outcome))
+            else:
+                results[job.name] = outcome
+        for result in results.values():
+            for part in ("panoramas", "left_out", "failed"):
+                self.result[part] += result[part]
+
+    def _advance(self, steps: int) -> None:
+        deque(islice(self._ticks, steps), maxlen=0)
+
+
+def _rounds(folders: Sequence[Folder]) -> Iterator[list[Folder]]:
+    some: list[Folder] = []
+    for folder in folders:
+        some.append(folder)
+        if sum(len(each.photos) for each in some) >= _PHOTOS_PER_ROUND:
+            yield some
+            some = []
+    yield some

@@ -1,0 +1,116 @@
+"""Runs a batch's jobs: on this machine's threads, or on a Dask cluster."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from stitcher.errors import StitchError
+from stitcher.records.photo import Photo
+from stitcher.workers import Workers, usable_cores
+
+R = TypeVar("R", covariant=True)
+
+_PIXELS_PER_THREAD = 40_000_000  # of the photos of jobs that run side by side; bounds their memory
+_CONNECT_SECONDS = 10
+
+
+class Job(Protocol[R]):
+    @property
+    def photos(self) -> Sequence[Photo]: ...
+
+    def __call__(self, workers: Workers) -> R: ...
+
+
+class Runner(Protocol):
+    def run(self, jobs: Sequence[Job[R]]) -> Iterator[tuple[int, R | StitchError]]:
+        """Each job's index, with its result or with what went wrong, in any order."""
+
+
+@dataclass(frozen=True)
+class Threads:
+    """Small jobs run side by side on a thread each. A large one gets several threads, or all."""
+
+    workers: Workers
+
+    def run(self, jobs: Sequence[Job[R]]) -> Iterator[tuple[int, R | StitchError]]:
+        cores, sizes = self.workers.jobs, [sum(photo.box.area for photo in job.photos) for job in jobs]
+        per_thread = min(_PIXELS_PER_THREAD, sum(sizes) / cores)
+        shares = [share for share in range(1, cores + 1) if cores % share == 0]
+        classes: dict[int, list[int]] = {}
+        for index in sorted(range(len(jobs)), key=lambda index: -sizes[index]):
+            needed = min(math.ceil(sizes[index] / per_thread), cores)
+            classes.setdefault(next(share for share in shares if share >= needed), []).append(index)
+        for share, indices in classes.items():
+            at_once = min(cores // share, len(indices))
+            if at_once == 1:  # on this thread, where Ctrl-C stops it at once
+                yield from ((index, _attempt(self.workers, jobs[index])) for index in indices)
+                continue
+            work = partial(_attempt, Workers(math.ceil(cores / at_once)))
+            with closing(Workers(at_once).stream(work, [jobs[index] for index in indices], len(indices))) as results:
+                yield from zip(indices, results, strict=True)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Dask hands out the jobs, and hands a job out again if its worker dies."""
+
+    client: Any
+    threads: int | None
+
+    def run(self, jobs: Sequence[Job[R]]) -> Iterator[tuple[int, R | StitchError]]:
+        from distributed import as_completed
+
+        futures = {
+            self.client.submit(_on_worker, _Parcel(job), self.threads, pure=False): k for k, job in enumerate(jobs)
+        }
+        for future in as_completed(futures, loop=self.client.loop):
+            try:
+                yield futures[future], future.result()
+            except Exception as error:  # the job's own errors come back as values
+                yield futures[future], StitchError(f"The cluster lost the job ({error!r}). Run the batch again.")
+
+
+@dataclass
+class _Parcel:
+    """Dask would take a callable argument apart."""
+
+    job: Job[Any]
+
+
+@contextmanager
+def runner_for(scheduler: str | None, threads: int | None, workers: Workers) -> Iterator[Runner]:
+    if scheduler is None:
+        yield Threads(workers)
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise StitchError("--scheduler needs Dask. Install stitch with its extra `cluster`.") from None
+    try:
+        client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError):
+        raise StitchError(f"No Dask scheduler answers at {scheduler}. Check the address, and that it runs.") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        except TimeoutError:
+            raise StitchError(f"The scheduler at {scheduler} has no workers. Start one with `dask worker`.") from None
+        yield Cluster(client, threads)
+
+
+def _on_worker(parcel: _Parcel, threads: int | None) -> Any:
+    from distributed import get_worker
+
+    return _attempt(Workers(threads or max(1, usable_cores() // get_worker().state.nthreads)), parcel.job)
+
+
+def _attempt(workers: Workers, job: Job[R]) -> R | StitchError:
+    try:
+        return job(workers)
+    except StitchError as error:
+        return StitchError(str(error))  # without the traceback, which holds the job's pixels
+    except Exception as error:  # whatever one panorama does, the others are to be stitched
+        return StitchError(f"The job of {job.photos[0].name} broke off ({error!r}). Try its photos without --batch.")

@@ -1,0 +1,123 @@
+"""Fills the report's templates. Jinja escapes every value, so file names and EXIF stay text."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import jinja2
+
+from stitcher import __version__
+from stitcher.errors import StitchError
+from stitcher.files.atomic import replacing
+from stitcher.panorama import Panorama
+from stitcher.pipeline import Survey
+from stitcher.records.alignment import Pair
+from stitcher.records.photo import Photo
+from stitcher.report import drawings, pictures
+from stitcher.report.file import OPENING
+from stitcher.results import Entry
+
+_VIEW_PIXELS = 12_000_000  # of the panorama on its page: enough to look at a seam, in 2 or 3 MB
+_PHOTO_PIXELS = 200_000
+_ALL_PHOTOS_PIXELS = 30_000_000
+_MOST_STRAYS_SHOWN = 200  # with a picture, in an index
+_MOST_NODES = 500  # of a match graph; laying it out takes their square
+_PAIR_HEIGHT = 1000  # units of a pair's drawing
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("stitcher.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["basename"] = os.path.basename
+
+
+def write_page(path: Path, result: Entry, panorama: Panorama | None, survey: Survey | None) -> None:
+    """The page of one job, with as much as is known: a job that failed may have no panorama, or not even a survey."""
+    source = survey or panorama
+    photos = source.album.photos if source else {}
+    pairs = list(survey.linker.pairs.values()) if survey else panorama.alignment.pairs if panorama else []
+    pairs = sorted(pairs, key=lambda pair: (bool(pair.rejection), pair.key))
+    entry = next(iter(result["panoramas"]), None) or (panorama and panorama.describe())
+    errors = {(pair["a"], pair["b"]): pair["error_px"] for pair in entry["pairs"]} if entry else {}
+    layers, view = panorama.composition.layers if panorama else [], None
+    with suppress(StitchError):  # a photo that broke the rendering; the result names it
+        view = panorama and _view(panorama)
+    _write(
+        path,
+        "page.html",
+        result=result,
+        entry=entry,
+        view=view,
+        photos=photos,
+        uris=_photo_uris(photos, survey),
+        ids={photo.name: id for id, photo in photos.items()},
+        gains={layer.photo.id: [f"{gain:.2f}" for gain in layer.exposure.gains] for layer in layers},
+        seconds=source.stopwatch.seconds if source else {},
+        graph=_graph(photos, pairs) if pairs and len(photos) <= _MOST_NODES else None,
+        pairs=[_pair(pair, photos, errors) for pair in pairs],
+    )
+
+
+def write_index(path: Path, result: Entry, thumbnails: Sequence[str | None]) -> None:
+    """The page of a batch, which links to the page of each panorama."""
+
+    def link(name: str) -> str:
+        return "./" + quote(os.fsencode(Path(os.path.relpath(name, path.parent)).as_posix()))
+
+    def strays() -> Iterator[tuple[Entry, str | None]]:
+        for count, each in enumerate(result["left_out"]):
+            is_shown = count < _MOST_STRAYS_SHOWN
+            yield each, pictures.photo_uri(each["photo"], pictures.THUMBNAIL_PIXELS / 4) if is_shown else None
+
+    panoramas = zip(result["panoramas"], thumbnails, strict=True)
+    _write(path, "index.html", result=result, panoramas=panoramas, strays=strays(), link=link)
+
+
+def _write(path: Path, template: str, **values: object) -> None:
+    # A file's name need not be valid Unicode.
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        file.write(OPENING)
+        file.writelines(_TEMPLATES.get_template(template).generate(version=__version__, **values))
+
+
+def _view(panorama: Panorama) -> Entry:
+    """The picture, and what is drawn over it in the pixels of the full panorama."""
+    composition, reduced = panorama.composition, pictures.reduced_panorama(panorama, _VIEW_PIXELS)
+    return {
+        "uri": pictures.panorama_uri(reduced),
+        "factor": round(composition.scale / reduced.composition.scale),
+        "seams": drawings.seams(composition),
+        "outlines": [(layer.photo, drawings.outline(layer, composition.canvas)) for layer in composition.layers],
+    }
+
+
+def _photo_uris(photos: Mapping[int, Photo], survey: Survey | None) -> dict[int, str | None]:
+    pixels = min(_PHOTO_PIXELS, _ALL_PHOTOS_PIXELS / max(len(photos), 1))
+    if not survey:
+        return {id: pictures.photo_uri(photo.name, pixels) for id, photo in photos.items()}
+    profile, previews = survey.album.format.profile, survey.linker.previews
+    return {id: pictures.raster_uri(preview.colour, profile, pixels) for id, preview in previews.items()}
+
+
+def _graph(photos: Mapping[int, Photo], pairs: Sequence[Pair]) -> Entry:
+    places = drawings.graph_layout(sorted(photos), [pair for pair in pairs if not pair.rejection]).round(3)
+    return {"places": dict(zip(sorted(photos), places.tolist(), strict=True)), "size": places.max(0).tolist()}
+
+
+def _pair(pair: Pair, photos: Mapping[int, Photo], errors: Mapping[tuple[str, str], float | None]) -> Entry:
+    a, b = photos[pair.a], photos[pair.b]
+    scales = _PAIR_HEIGHT / a.height, _PAIR_HEIGHT / b.height
+    left = a.width * scales[0] + _PAIR_HEIGHT / 50
+    return {
+        "pair": pair,
+        "error_px": errors.get((a.name, b.name)),
+        "boxes": [(a.id, 0, round(a.width * scales[0])), (b.id, round(left), round(b.width * scales[1]))],
+        "size": (round(left + b.width * scales[1]), _PAIR_HEIGHT),
+        "inliers": drawings.match_lines(pair.matches[pair.inliers], *scales, left),
+        "outliers": drawings.match_lines(pair.matches[~pair.inliers], *scales, left),
+    }

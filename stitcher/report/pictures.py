@@ -1,0 +1,65 @@
+"""The report's pictures, as data URIs. They are encoded from bare pixels, so no metadata comes along."""
+
+import base64
+import math
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from stitcher.album import Album
+from stitcher.arrays import Pixels
+from stitcher.errors import StitchError
+from stitcher.files import colour, vips
+from stitcher.files.header import open_photo
+from stitcher.panorama import Panorama
+from stitcher.progress import Stopwatch
+from stitcher.rasters import fitted
+from stitcher.records.photo import Raster
+
+THUMBNAIL_PIXELS = 100_000
+
+_LONGEST_SIDE = 16_000  # pixels; browsers draw no larger picture reliably
+_QUALITY = 80
+
+
+def reduced_panorama(panorama: Panorama, most_pixels: float) -> Panorama:
+    """The same panorama on a canvas that is smaller by a whole factor."""
+    composition, width, height = panorama.composition, panorama.width, panorama.height
+    factor = math.ceil(max(math.sqrt(width * height / most_pixels), max(width, height) / _LONGEST_SIDE))
+    canvas = composition.canvas.reduced(factor)
+    canvas = replace(canvas, width=max(width // factor, 1), height=max(height // factor, 1))  # only whole pixels
+    smaller = replace(composition, canvas=canvas, scale=composition.scale / factor)
+    return replace(panorama, composition=smaller, stopwatch=Stopwatch())
+
+
+def panorama_uri(panorama: Panorama) -> str:
+    return _uri(panorama.to_array(), panorama.album.format.profile)
+
+
+def thumbnail(panorama: Panorama) -> str:
+    return panorama_uri(reduced_panorama(panorama, 2 * THUMBNAIL_PIXELS))
+
+
+def raster_uri(raster: Raster, profile: bytes | None, most_pixels: float) -> str:
+    return _uri(fitted(raster, most_pixels).pixels, profile)
+
+
+def photo_uri(name: str, most_pixels: float) -> str | None:
+    """None if the photo cannot be read."""
+    try:
+        album = Album([photo := open_photo(0, name)])
+        return raster_uri(album.preview(photo).colour, album.format.profile, most_pixels)
+    except StitchError:
+        return None
+
+
+def _uri(pixels: Pixels, profile: bytes | None) -> str:
+    if pixels.dtype == np.uint16:
+        pixels = cv2.convertScaleAbs(pixels, alpha=1 / 257)
+    if profile:
+        pixels = vips.to_array(colour.to_srgb(vips.from_array(np.ascontiguousarray(pixels)), profile))
+    _, data = cv2.imencode(
+        ".jpg", pixels if pixels.ndim == 2 else pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, _QUALITY]
+    )
+    return "data:image/jpeg;base64," + base64.b64encode(data.data).decode()
