@@ -7,7 +7,7 @@ import numpy as np
 
 from stitcher.arrays import Floats, Mask, Pixels
 from stitcher.compose.mixture import chance_of_change
-from stitcher.compose.parallax import halfway_flow, met_halfway
+from stitcher.compose.parallax import Flow, flow_between, length
 from stitcher.compose.patches import Patch
 from stitcher.rasters import grey_of
 from stitcher.tuning import T
@@ -22,41 +22,47 @@ _SHEAR_COST = T(
 _OFF_CENTRE_COST = T("OFF", 3)  # at a photo's edge, where it is least sharp
 _BORDER_COST = T("BORD", 30)  # at a photo's very edge, where nothing can be measured or blended
 _BORDER_CELLS = 5
+_LEAST_DETAIL = 7  # grey levels across three cells
 
 
 @dataclass(frozen=True)
 class Comparison:
     cost: Floats  # of a seam through each cell
     changed: Floats  # the chance that a cell shows different things
-    flow: Floats | None  # (m, n, 2) in cells: a at x − flow/2 shows what b shows at x + flow/2
+    plain: Mask  # neither photo has detail in the cell
+    flow: Flow | None
 
 
 def compare(a: Patch, b: Patch, with_flow: bool) -> Comparison:
     shared = a.covered & b.covered
     if not shared.any():
-        return Comparison(*np.ones((2, *shared.shape), np.float32), None)
-    flow = halfway_flow(grey_of(a.colour), grey_of(b.colour), shared) if with_flow else None
-    in_a, in_b = (a.colour, b.colour) if flow is None else met_halfway(a.colour, b.colour, flow)
+        return Comparison(*np.ones((2, *shared.shape), np.float32), shared, None)
+    flow = flow_between(grey_of(a.colour), grey_of(b.colour), shared) if with_flow else None
+    in_a, in_b = (a.colour, b.colour) if flow is None else flow.met(a.colour, b.colour)
     channels = np.atleast_3d(in_a).shape[2]
     squares = _squared_difference(in_a, in_b, shared)
-    # Along an edge, the least misalignment makes a large difference.
-    slope = cv2.morphologyEx(grey_of(in_a), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    slope = cv2.min(slope, cv2.morphologyEx(grey_of(in_b), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)))
+    slope_a, slope_b = _range(grey_of(in_a)), _range(grey_of(in_b))
+    slope = cv2.min(slope_a, slope_b)  # along an edge that both show, the least misalignment makes a large difference
     changed = np.zeros(shared.shape, np.float32)
     changed[shared] = chance_of_change((squares / (1 + slope * np.float32(T("SLOPE", 0.05))) ** 2)[shared], channels)
     changed = cv2.blur(changed, (3, 3))
     cost = np.sqrt(squares / channels) * T("DIFF", 1) + _CHANGE_COST * changed
     if flow is not None:
         texture = np.minimum(slope * np.float32(0.1), 1)
-        shear = cv2.morphologyEx(flow, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-        cost += texture * (_FLOW_COST * _length(flow) + _SHEAR_COST / 2 * _length(shear))
+        shear = _range(flow.shifts)
+        cost += texture * (_FLOW_COST * length(flow.shifts) + _SHEAR_COST / 2 * length(shear))
     cost = cv2.blur(cv2.dilate(cost * shared, np.ones((3, 3), np.uint8)), (int(T("BLUR", 5)),) * 2)
     cost += _LENGTH_COST + _OFF_CENTRE_COST * (1 - np.minimum(a.centrality(), b.centrality())) ** 2
     room = cv2.distanceTransform(shared.view(np.uint8), cv2.DIST_L2, 3)
     if flow is not None:
-        room -= _length(flow) / 2
+        room -= length(flow.shifts) / 2
     cost += _BORDER_COST * np.clip(1 - room / _BORDER_CELLS, 0, 1)
-    return Comparison(cost, changed, flow)
+    return Comparison(cost, changed, cv2.max(slope_a, slope_b) < _LEAST_DETAIL, flow)
+
+
+def _range(values: Floats) -> Floats:
+    """The greatest less the least, around each cell."""
+    return cv2.morphologyEx(values, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
 
 
 def _squared_difference(a: Pixels, b: Pixels, shared: Mask) -> Floats:
@@ -67,7 +73,3 @@ def _squared_difference(a: Pixels, b: Pixels, shared: Mask) -> Floats:
     local = np.atleast_3d(difference) - broad / (cv2.blur(shared.astype(np.float32), window)[..., None] + 1e-3)
     squares: Floats = (local * local) @ np.ones(local.shape[2], np.float32)
     return squares
-
-
-def _length(vectors: Floats) -> Floats:
-    return cv2.magnitude(vectors[..., 0], vectors[..., 1])

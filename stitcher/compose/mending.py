@@ -11,6 +11,7 @@ from stitcher.compose.comparison import Comparison
 from stitcher.compose.fields import as_field, field_points, spread
 from stitcher.compose.patches import Patch
 from stitcher.compose.seams import seam_between
+from stitcher.compose.tone import PEDESTAL
 from stitcher.geometry import grid
 from stitcher.records.photo import Photo, Raster
 from stitcher.tuning import T
@@ -19,7 +20,7 @@ _FIELD_CELLS = 128  # along the diagonal
 _COLOUR_LEVELS = (3, 3, 2, 1, 0)  # see `fields.spread`
 _DISPLACEMENT_LEVELS = (3, 3, 2, 1, 0)[: int(T("DL", 5))]
 _COLOUR_WINDOW = (5, 5)  # cells
-_BLACK = 12  # grey levels added before taking a ratio, which would be all noise in the shadows
+_LEAST_TRUST = T("LT", 0.05)  # in flow that was only filled in from around
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ def edges_of(a: Patch, b: Patch, ground: Integers, comparison: Comparison, cell:
     if not len(at[0]):
         return {}
     cells = np.column_stack(at[::-1]).astype(np.float32)
-    flow = np.zeros_like(cells) if comparison.flow is None else comparison.flow[at]
+    flow, flow_trust = np.zeros_like(cells), np.ones(len(cells))
+    if comparison.flow:
+        flow, flow_trust = comparison.flow.shifts[at], comparison.flow.trust[at] + _LEAST_TRUST
     trust = (1 - comparison.changed[at]) * cell / 2  # a seam is two cells wide
     sides = ((a, cells - flow / 2), (b, cells + flow / 2))
     broad_a, broad_b = (
@@ -50,8 +53,7 @@ def edges_of(a: Patch, b: Patch, ground: Integers, comparison: Comparison, cell:
     )
     fine_a, fine_b = (grid.sample(patch.colour, seen).reshape(len(cells), -1) for patch, seen in sides)
     differences = np.abs(fine_a - broad_a - (fine_b - broad_b)).mean(1)
-    half_step = np.log((broad_b + _BLACK) / (broad_a + _BLACK)) / 2
-    half_step *= 1 + _BLACK / np.maximum((broad_a + broad_b) / 2, _BLACK)
+    half_step = np.log((broad_b + 255 * PEDESTAL) / (broad_a + 255 * PEDESTAL)) / 2
     # A difference with no detail in it is a step in tone, however large: it cannot be a thing that moved.
     colour_trust = np.maximum(trust, cell / 2 / (1 + differences**2))
     return {
@@ -60,7 +62,7 @@ def edges_of(a: Patch, b: Patch, ground: Integers, comparison: Comparison, cell:
             half_step * sign,
             colour_trust,
             grid.sample(patch.points, seen) - patch.points[at],
-            trust,
+            flow_trust * cell / 2,
             differences,
         )
         for (patch, seen), sign in zip(sides, (1, -1), strict=True)

@@ -1,32 +1,74 @@
-"""Optical flow between two photos on the canvas."""
+"""Optical flow between two photos on the canvas, checked before it is trusted."""
+
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from stitcher.arrays import Floats, Mask, Pixels
+from stitcher.contrast import MIDDLE, even_contrast
 from stitcher.geometry import grid
-from stitcher.geometry.box import Box
 from stitcher.tuning import T
 
 _LEAST_SIDE = 48  # cells; a thin overlap is padded, or DIS's pyramid would have too few levels
+_WINDOW = (int(T("WIN", 7)),) * 2  # cells over which the two photos are compared
+_FAINT_DETAIL = T("FAINT", 12)  # in levels of even contrast: a quarter of typical detail, and about what noise reaches
+_CHANCE, _PROOF = T("C0", 0.5), T("C1", 0.8)  # correlations that earn no trust, and full trust
+_LONGEST = T("LONG", 16)  # cells, about 4% of a photo's diagonal; more is a false match, or would bend too much
+_FILL_WINDOWS = (61, 15, 3)  # cells over which trusted flow is spread, to stand in for the rest
 
 
-def halfway_flow(a: Pixels, b: Pixels, shared: Mask) -> Floats:
-    """The flow from grey a to grey b, told at the point halfway: a(x − flow/2) is b(x + flow/2)."""
+@dataclass(frozen=True)
+class Flow:
+    """Told at the point halfway: a at x − shift/2 shows what b shows at x + shift/2."""
+
+    shifts: Floats  # (m, n, 2) in cells; smooth, and falling to 0, where nothing could be measured
+    trust: Floats  # from 0 to 1
+
+    def met(self, a: Pixels, b: Pixels) -> tuple[Pixels, Pixels]:
+        here = _cells(a)
+        return grid.sample(a, here - self.shifts / 2), grid.sample(b, here + self.shifts / 2)
+
+
+def flow_between(grey_a: Pixels, grey_b: Pixels, shared: Mask) -> Flow:
     height, width = shared.shape
-    pad = [(0, max(0, _LEAST_SIDE - side)) for side in shared.shape]
-    finder = cv2.DISOpticalFlow.create(int(T("DIS", cv2.DISOPTICAL_FLOW_PRESET_FAST)))
+    inner = grid.shrunk(shared, 1)
+    a, b = (np.where(inner, even_contrast(grey), np.uint8(MIDDLE)) for grey in (grey_a, grey_b))
+    finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     finder.setFinestScale(int(T("FINE", 0)))
-    finder.setVariationalRefinementIterations(int(T("VAR", 5)))
-    forward = finder.calc(np.pad(a, pad, "edge"), np.pad(b, pad, "edge"), None)[:height, :width]  # type: ignore[call-overload]
+    finder.setVariationalRefinementIterations(int(T("VAR", 0)))
+    padded = [
+        np.pad(image, [(0, max(0, _LEAST_SIDE - side)) for side in shared.shape], constant_values=MIDDLE)
+        for image in (a, b)
+    ]
+    forward = finder.calc(padded[0], padded[1], None)[:height, :width]  # type: ignore[call-overload]
     here = _cells(shared)
-    return grid.sample(forward, here - grid.sample(forward, here - forward / 2) / 2)
+    shifts = grid.sample(forward, here - grid.sample(forward, here - forward / 2) / 2)
+    trust = _agreement(grid.sample(a, here - shifts / 2), grid.sample(b, here + shifts / 2))
+    trust *= inner & (length(shifts) < _LONGEST)
+    return Flow(_filled(shifts, trust), trust)
 
 
-def met_halfway(a: Pixels, b: Pixels, flow: Floats) -> tuple[Pixels, Pixels]:
-    here = _cells(flow)
-    return grid.sample(a, here - flow / 2), grid.sample(b, here + flow / 2)
+def length(vectors: Floats) -> Floats:
+    return cv2.magnitude(vectors[..., 0], vectors[..., 1])
+
+
+def _agreement(a: Pixels, b: Pixels) -> Floats:
+    """From the local correlation, which is low both where the flow is wrong and where there is nothing to see."""
+    first, second = a.astype(np.float32) - MIDDLE, b.astype(np.float32) - MIDDLE
+    energy = cv2.blur(first * first + second * second, _WINDOW) / 2 + _FAINT_DETAIL**2
+    correlation = cv2.blur(first * second, _WINDOW) / energy
+    return np.clip((correlation - _CHANCE) / (_PROOF - _CHANCE), 0, 1)
+
+
+def _filled(shifts: Floats, trust: Floats) -> Floats:
+    weights = cv2.merge([trust, trust])
+    weighted, filled = shifts * weights, np.zeros_like(shifts)
+    for side in _FILL_WINDOWS:
+        prior = 0.5 / side  # the wider estimate's say, beside a window full of trusted flow
+        filled = (cv2.blur(weighted, (side, side)) + prior * filled) / (cv2.blur(weights, (side, side)) + prior)
+    return filled
 
 
 def _cells(like: Floats) -> Floats:
-    return grid.cell_points(Box(0, 0, like.shape[1], like.shape[0])).astype(np.float32)
+    return cv2.merge(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in like.shape[1::-1])))

@@ -67,7 +67,7 @@ def compose(
     gains = dict(zip(patches, workers.map(evened, drawn), strict=True))
     owners = seams.most_central(drawn, small)
     with_flow = _with_parallax(alignment, previews, overlaps) if options.local_warp else set()
-    edges = _seams(owners, patches, overlaps, with_flow, resolution / small.scale, workers)
+    edges, plain = _seams(owners, patches, overlaps, with_flow, resolution / small.scale, workers)
 
     def displaced(patch: Patch) -> tuple[Raster | None, tuple[Box, Mask]]:
         field = mending.displacement(patch.preview.photo, edges[patch.id])
@@ -79,7 +79,7 @@ def compose(
         return field, (patch.box, covered)
 
     moved = dict(zip(patches, workers.map(displaced, drawn), strict=True))
-    coverage = Coverage(owners, {photo: covered for photo, (_, covered) in moved.items()})
+    coverage = Coverage(owners, plain, {photo: covered for photo, (_, covered) in moved.items()})
 
     def layer(id: int) -> Layer:
         photo = previews[id].photo
@@ -148,8 +148,8 @@ def _seams(
     with_flow: set[Overlap],
     cell_width: float,
     workers: Workers,
-) -> dict[int, list[mending.Edge]]:
-    """Moves the borders in `owners` to where they show least, and gives each photo's sides of them."""
+) -> tuple[dict[int, list[mending.Edge]], Sheet]:
+    """Moves the borders in `owners` to where they show least, and gives each photo's sides of them, and the plain cells."""
     comparisons: dict[Overlap, Comparison] = {}
 
     def compared(overlap: Overlap) -> Comparison:
@@ -165,4 +165,8 @@ def _seams(
     for both in workers.map(sides, seams.with_seams(overlaps, owners)):
         for photo, edge in both.items():
             edges[photo].append(edge)
-    return edges
+    plain = Sheet(owners.canvas, False, bool)
+    for overlap, comparison in comparisons.items():
+        ground = owners.read(overlap.box)
+        plain.write(overlap.box, True, comparison.plain & ((ground == overlap.a) | (ground == overlap.b)))
+    return edges, plain

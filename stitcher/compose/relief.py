@@ -39,7 +39,11 @@ def is_burnt(highlight_level: float) -> bool:
 
 class Relief:
     def __init__(
-        self, cameras: Mapping[int, Camera], exposures: Mapping[int, Exposure], levels: Mapping[int, float], is_flat: bool
+        self,
+        cameras: Mapping[int, Camera],
+        exposures: Mapping[int, Exposure],
+        levels: Mapping[int, float],
+        is_flat: bool,
     ) -> None:
         self._is_flat = is_flat
         self._centres = np.array([self._places(camera, np.array(camera.lens.centre)) for camera in cameras.values()])

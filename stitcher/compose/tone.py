@@ -9,11 +9,20 @@ from stitcher.tuning import T
 # A pixel's distance from white may shrink, or in a burnt-out photo grow, by at most this factor, whatever the gain.
 # So highlights keep their order, white stays white, and everything darker is left to the gain alone.
 _HEADROOM_CHANGE = T("HEAD", 2.0)
+# A touch-up multiplies a value's distance from this far below black, as a share of white. Measured in a highlight and
+# applied to a shadow beside it, a plain difference would be haze; the other way round, a plain ratio would be a stain.
+PEDESTAL = T("PED", 0.25)
 
 
 def scale(pixels: Pixels, gain: Floats) -> None:
     """Multiplies in place, by a float32 gain of the same shape."""
     cv2.multiply(pixels, gain, dst=pixels, dtype=cv2.CV_8U if pixels.dtype == np.uint8 else cv2.CV_16U)
+
+
+def touch_up(pixels: Pixels, gain: Floats, lift: Floats) -> None:
+    """Multiplies and adds in place, with one rounding."""
+    depth = cv2.CV_8U if pixels.dtype == np.uint8 else cv2.CV_16U
+    cv2.add(cv2.multiply(pixels, gain, dtype=cv2.CV_32F), lift, dst=pixels, dtype=depth)
 
 
 def expose(pixels: Pixels, gain: Floats, keeps_white: bool) -> None:

@@ -22,6 +22,7 @@ Reader = Callable[[Photo, int, Box], Raster]  # a box of a photo, reduced by a p
 
 _LINEAR_BACKWARD = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 _LONGEST_STEP = 12  # pixels; a map that is interpolated over more would lose accuracy
+_UNSEEN_LIFT = 0.25  # levels; less is lost in the rounding
 _CUBIC_REACH = 3  # source pixels
 _LONGEST_SOURCE = 32_766  # OpenCV's limit on a side
 _MOST_MINIFIED = 1.3  # photo pixels per canvas pixel; beyond it, interpolation alone would alias
@@ -94,11 +95,15 @@ class Warp:
             flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
             pixels = cv2.warpPerspective(source, matrix, (box.width, box.height), out, flags, cv2.BORDER_REPLICATE)
         cells, gain, touch_up = self.cells_near(box), self.near(self.gain, box), self.near(self.touch_up, box)
+        lift = (touch_up - 1) * np.float32(tone.PEDESTAL * np.iinfo(pixels.dtype).max)
         if tone.rolls_off(pixels, gain, self.keeps_white):
             tone.expose(pixels, grid.enlarge(gain, cells, self.step, box), self.keeps_white)
         else:
             touch_up = touch_up * gain
-        tone.scale(pixels, grid.enlarge(touch_up, cells, self.step, box))
+        if np.abs(lift).max() > _UNSEEN_LIFT:
+            tone.touch_up(pixels, *(grid.enlarge(field, cells, self.step, box) for field in (touch_up, lift)))
+        else:
+            tone.scale(pixels, grid.enlarge(touch_up, cells, self.step, box))
         return pixels  # type: ignore[no-any-return]
 
     def covers(self, box: Box) -> Mask:

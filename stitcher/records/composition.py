@@ -29,7 +29,7 @@ class Layer:
     exposure: Exposure
     gain: Raster  # the exposure and its relief, as a field of factors
     keeps_white: bool  # the photo has burnt-out parts, which no gain may turn grey
-    touch_up: Raster | None  # factors that close what is left of a step in colour at the seams
+    touch_up: Raster | None  # factors that close what is left of a step in colour; see `compose.tone.PEDESTAL`
     displacement: Raster | None  # photo pixels, added to where the camera puts a point
 
 
