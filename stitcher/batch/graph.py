@@ -17,9 +17,9 @@ from stitcher.records.alignment import Pair
 from stitcher.records.photo import Photo
 from stitcher.workers import Workers
 
-_PARTNERS = 4  # pairs tried for each photo, and then for each group
 _BRIDGES = 2  # pairs tried harder for each group that stays apart
-_BRIDGE_VOTES = 3  # matches that make a pair worth that
+_STRAY_HINT, _GROUP_HINT = 2, 3  # matches that make a pair worth that: for a photo with no link, and for a group
+_ENDS = 2  # of a row
 _AT_ONCE = 8  # pairs; their photos' previews and thorough features are in memory together
 _ORDERLY = 0.3  # share of the photos that are linked to the next, if their order is that of shooting
 _FEW_PHOTOS = 30  # so few that trying each with the next costs little, even if their order means nothing
@@ -45,16 +45,15 @@ class MatchGraph:
         for photos in [*(sitting for sitting in found if len(sitting) < len(self.photos)), sorted(self.photos)]:
             votes = self._link_by(search(photos, self.shelf, self.options, self.workers)) | votes
         in_turn = self._in_turn(found)
-        for step, label, ends in ((Linker.correlate, "Correlating", 2), (Linker.look_harder, "Looking harder", 0)):
-            looked: set[Key] = set()
-            grown = set(self.photos)
-            while keys := [
-                key for key in self._bridges(votes, in_turn, ends) if key not in looked and grown & set(key)
-            ]:
-                self._escalate(step, keys, label)
-                looked.update(keys)
-                joined = {key[0] for key in keys if key in self.links}
-                grown = {photo for group in self.groups if joined.intersection(group) for photo in group}
+        correlated: set[Key] = set()
+        examined: set[Key] = set()
+        unsettled = set(self.photos)
+        while unsettled:  # each join brings new candidates
+            before = set(self.links)
+            self._escalate(Linker.correlate, self._bridges(votes, in_turn, unsettled, _ENDS), correlated)
+            self._escalate(Linker.look_harder, self._bridges(votes, in_turn, unsettled, 0), examined)
+            joined = {a for a, _ in self.links.keys() - before}
+            unsettled = {photo for group in self.groups if joined.intersection(group) for photo in group}
 
     def _link_by(self, findings: Findings) -> dict[Key, int]:
         """Tests the pairs with the most matches, and gives the counts of all that may be worth a harder look."""
@@ -63,10 +62,10 @@ class MatchGraph:
             linker.test({key: findings[key] for key in keys})
 
         def test_best(group_of: Mapping[int, int]) -> None:
-            keys = sorted(best_partners(enough, group_of, _PARTNERS) - self.tried)
+            keys = sorted(best_partners(enough, group_of) - self.tried)
             self._run(test, [([key], []) for key in keys], "Matching")
 
-        votes = findings.votes(fewest=_BRIDGE_VOTES)
+        votes = findings.votes(fewest=_STRAY_HINT)
         enough = {key: count for key, count in votes.items() if count >= FEWEST_MATCHES}
         test_best({photo: photo for photo in self.photos})
         test_best(_first_of_each(self.groups))
@@ -82,25 +81,32 @@ class MatchGraph:
                 keys += steps
         return keys
 
-    def _bridges(self, votes: Mapping[Key, int], in_turn: Iterable[Key], ends: int) -> list[Key]:
-        """The pairs from one camera that are most likely to join two groups.
+    def _bridges(self, votes: Mapping[Key, int], in_turn: Iterable[Key], unsettled: set[int], ends: int) -> set[Key]:
+        """The pairs from one camera that are most likely to join an unsettled photo's group to another.
 
         Matches may say only which groups belong together, so a few loose `ends` of those are paired too.
         """
-        group_of = _first_of_each(self.groups)
+        group_of, linked = _first_of_each(self.groups), neighbours(self.links.values())
 
         def might_join(key: Key) -> bool:
             a, b = (self.photos[photo] for photo in key)
-            return group_of[a.id] != group_of[b.id] and a.camera == b.camera and 0.99 < a.diagonal / b.diagonal < 1.01
+            is_open = group_of[a.id] != group_of[b.id] and not unsettled.isdisjoint(key)
+            return is_open and a.camera == b.camera and 0.99 < a.diagonal / b.diagonal < 1.01
 
-        best = best_partners({key: count for key, count in votes.items() if might_join(key)}, group_of, _BRIDGES)
-        linked = neighbours(self.links.values())
+        hints = {
+            key: count
+            for key, count in votes.items()
+            if might_join(key) and (count >= _GROUP_HINT or not all(linked[photo] for photo in key))
+        }
+        best = best_partners(hints, group_of, _BRIDGES)
         loose = {group[0]: sorted(group, key=lambda photo: len(linked[photo]))[:ends] for group in self.groups}
         others = [(min(key), max(key)) for a, b in best for key in product(loose[group_of[a]], loose[group_of[b]])]
-        return sorted(best.union(filter(might_join, [*in_turn, *others])))
+        return best.union(filter(might_join, [*in_turn, *others]))
 
-    def _escalate(self, step: _Step, keys: Sequence[Key], label: str) -> None:
+    def _escalate(self, step: _Step, bridges: set[Key], done: set[Key]) -> None:
         """Each linker gets pairs of one would-be panorama, and the links around them, from which it learns the lens."""
+        keys = sorted(bridges - done)
+        done.update(keys)
         linked = neighbours(self.links.values())
         joined = _first_of_each(components(self.photos, [*self.links.values(), *(Pair(*key) for key in keys)]))
         tasks = []
@@ -110,7 +116,7 @@ class MatchGraph:
                 some = waiting[start : start + _AT_ONCE]
                 known = {link.key for key in some for photo in key for link in list(linked[photo].values())[:2]}
                 tasks.append((some, sorted(known)))
-        self._run(step, tasks, label)
+        self._run(step, tasks, "Looking harder")
 
     def _run(self, step: _Step, tasks: Sequence[tuple[Sequence[Key], Sequence[Key]]], label: str) -> None:
         """Each task is some pairs to try, and some that are known."""

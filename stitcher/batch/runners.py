@@ -63,14 +63,22 @@ class Cluster:
     def run(self, jobs: Sequence[Job[R]]) -> Iterator[tuple[int, R | StitchError]]:
         from distributed import as_completed
 
-        futures = {
-            self.client.submit(_on_worker, _Parcel(job), self.threads, pure=False): k for k, job in enumerate(jobs)
-        }
+        try:
+            futures = [self.client.submit(_on_worker, _Parcel(job), self.threads, pure=False) for job in jobs]
+        except Exception as error:  # Dask has no one class for a scheduler that is gone
+            raise _lost(error) from None
+        index_of = {future.key: index for index, future in enumerate(futures)}
         for future in as_completed(futures, loop=self.client.loop):
             try:
-                yield futures[future], future.result()
+                outcome = future.result()
             except Exception as error:  # the job's own errors come back as values
-                yield futures[future], StitchError(f"The cluster lost the job ({error!r}). Run the batch again.")
+                outcome = _lost(error)
+            future.release()  # or Dask would run the job again if its worker died later
+            yield index_of[future.key], outcome
+
+
+def _lost(error: Exception) -> StitchError:
+    return StitchError(f"The cluster lost a job ({type(error).__name__}). Check its log, and run the batch again.")
 
 
 @dataclass

@@ -74,12 +74,12 @@ def _deal(photos: Sequence[int], shelf: Shelf, seed: int) -> list[int]:
 def _centres(photos: Sequence[int], shelf: Shelf, seed: int) -> Floats:
     """A typical descriptor for each shard; none if one shard will do."""
     count = math.ceil(len(photos) / _PHOTOS_PER_SHARD)
-    sampled = photos[:: len(photos) // _SAMPLED_PHOTOS] if count > 1 else []
+    sampled = photos[:: math.ceil(len(photos) / _SAMPLED_PHOTOS)] if count > 1 else []
     vectors = [_vectors(features) for photo in sampled if len(features := shelf.get("features", photo))]
     if sum(map(len, vectors)) < count:
         return np.zeros(0)
     cv2.setRNGSeed(seed)
-    centres: Floats = cv2.kmeans(np.concatenate(vectors), count, None, _KMEANS_STOP, 1, cv2.KMEANS_PP_CENTERS)[2]  # type: ignore[call-overload]
+    centres: Floats = cv2.kmeans(np.concatenate(vectors), count, None, _KMEANS_STOP, 1, cv2.KMEANS_PP_CENTERS)[2]
     return centres
 
 

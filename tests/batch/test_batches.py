@@ -1,0 +1,153 @@
+"""Whole batches: names, resuming, failures and templates."""
+
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from stitcher import stitch, stitch_batch
+from stitcher.batch import grouping, run, stitching
+from tests.batch.cards import command, groups_of, row, save, save_all
+
+
+@pytest.fixture(autouse=True)
+def card(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return [save_all("card/day", row(0), "a"), save_all("card/day", row(1, 2), "b"), save_all("card/night", row(2, 2))]
+
+
+def states(result):
+    assert not result["failed"]
+    return [panorama["state"] for panorama in result["panoramas"]]
+
+
+def pictures(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("*.jpg")}
+
+
+def test_each_panorama_is_written_under_the_name_of_its_photos(card):
+    save("card/day/stray.jpg", row(3, 1)[0])
+    status, result, messages = command("--batch", "card", "-o", "new/out")
+    assert status == 0 and groups_of(result) == card
+    assert [each["output"] for each in result["panoramas"]] == [
+        f"new/out/{name}.jpg" for name in ("day_a0", "day_b0", "night_0")
+    ]
+    assert [each["width"] for each in result["panoramas"]] == pytest.approx([700, 510, 510], abs=3)
+    assert messages.endswith("Panoramas: 3 written. Photos left out: 1.\n")
+    assert {path.suffix for path in Path("new/out/.stitch").iterdir()} == {".json"}
+
+
+def test_the_bytes_depend_neither_on_jobs_nor_on_rounds(monkeypatch):
+    stitch_batch("card", "one", jobs=1)
+    monkeypatch.setattr(run, "_PHOTOS_PER_ROUND", 1)
+    stitch_batch("card", "four", jobs=4)
+    assert len(pictures("one")) == 3 and pictures("one") == pictures("four")
+
+
+def test_only_what_changed_is_stitched_again(monkeypatch):
+    first = stitch_batch("card", "card/day")  # among the photos, where its panoramas must not count as more
+    with monkeypatch.context() as patch:
+        patch.setattr(grouping, "detect", None)
+        second = stitch_batch("card", "card/day")
+    assert states(second) == ["up to date"] * 3
+    assert [each | {"state": "written"} for each in second["panoramas"]] == first["panoramas"]
+    Path("card/day/day_a0.jpg").unlink()
+    assert states(stitch_batch("card", "card/day")) == ["written", "up to date", "up to date"]
+    save("card/day/b1.jpg", row(1, 2)[1] // 2)
+    assert states(stitch_batch("card", "card/day")) == ["up to date", "written", "up to date"]
+    assert states(stitch_batch("card", "card/day", quality=50, dry_run=True)) == ["planned"] * 3
+
+
+def test_a_killed_batch_resumes(card):
+    card += [save_all("card/zoo", row(seed), f"{seed}-") for seed in range(4, 8)]
+    with subprocess.Popen([sys.executable, "-m", "stitcher", "--batch", "card", "-o", "out", "--jobs", "1"]) as batch:
+        while not list(Path("out/.stitch").glob("*_*.json")) and batch.poll() is None:
+            time.sleep(0.002)
+        batch.kill()
+    result = stitch_batch("card", "out")
+    assert groups_of(result) == card and set(states(result)) == {"written", "up to date"}
+    assert {path.suffix for path in Path("out/.stitch").iterdir() if not path.name.startswith(".")} == {".json"}
+
+
+def test_names_never_collide_within_a_run_or_between_runs():
+    save_all("other/night", row(4, 2))
+    save_all("third/NIGHT", row(5, 2))
+    names = [each["output"] for each in stitch_batch(["card/night", "other"], "out")["panoramas"]]
+    before = pictures("out")
+    assert states(stitch_batch("third", "out")) == ["written"]
+    assert len({name.lower() for name in pictures("out")}) == 3 and before.items() < pictures("out").items()
+    again = stitch_batch(["other", "card/night"], "out")
+    assert [each["output"] for each in again["panoramas"]] == names[::-1] and states(again) == ["up to date"] * 2
+
+
+def test_bad_files_do_not_stop_the_rest(card):
+    Path("card/day/text.jpg").write_text("not a photo")
+    Path("card/day/cut.jpg").write_bytes(Path(card[2][0]).read_bytes()[:5000])
+    save("card/day/white.jpg", np.full((240, 320, 3), 255, np.uint8))
+    status, result, messages = command("--batch", "card", "-o", "out", "-q")
+    assert status == 0 and groups_of(result) == card
+    assert {Path(each["photo"]).stem: each["unreadable"] for each in result["left_out"]} == {
+        "text": True,
+        "cut": True,
+        "white": False,
+    }
+    assert "text.jpg is not a JPEG" in messages and "cut.jpg cannot be read" in messages and "white" not in messages
+
+
+def test_a_failed_panorama_does_not_stop_the_rest(card, monkeypatch):
+    save("out/day_b0.jpg", row(9, 1)[0])
+    foreign, assemble = pictures("out"), stitching.assemble
+    monkeypatch.setattr(
+        stitching, "assemble", lambda survey: assemble(survey if len(survey.album.photos) < 3 else None)
+    )
+    status, result, _ = command("--batch", "card", "-o", "out")
+    assert status == 1 and groups_of(result) == card[2:] and [each["photos"] for each in result["failed"]] == card[:2]
+    assert "--force" in result["failed"][1]["reason"] and foreign.items() < pictures("out").items()
+    monkeypatch.setattr(stitching, "assemble", assemble)
+    assert states(stitch_batch("card", "out", force=True)) == ["written", "written", "up to date"]
+
+
+def test_a_group_that_the_cameras_split_gives_both_panoramas(card, monkeypatch):
+    def one_group(graph):
+        yield sorted(graph.photos), sorted(graph.links)
+
+    monkeypatch.setattr(grouping, "_parts", one_group)
+    result = stitch_batch("card/day", "out")
+    assert groups_of(result) == card[:2] and not result["left_out"]
+    assert sorted(pictures("out")) == ["day_a0+1.jpg", "day_a0.jpg"]
+
+
+def test_grey_and_colour_photos_join(card):
+    save(card[2][0], row(2, 2)[0][..., 1].copy())
+    result = stitch_batch("card/night", "out", format="png")
+    assert groups_of(result) == card[2:] and Path("out/night_0.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_template_serves_every_folder_without_matching(card):
+    first = stitch(card[2])
+    first.save_project("rig.pto")
+    save_all("card/fog", [np.full((240, 320, 3), 128, np.uint8)] * 2)
+    status, result, _ = command("--batch", "card", "-o", "out", "--template", "rig.pto")
+    assert status == 1 and [each["photos"] for each in result["failed"]] == [card[0] + card[1]]
+    assert [(each["width"], each["pairs"]) for each in result["panoramas"]] == [(first.width, [])] * 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["nowhere"], "nowhere is not a folder"),
+        (["empty"], "No photos were found in empty"),
+        (["card", "-o", "card/night/0.jpg"], "card/night/0.jpg cannot be made"),
+        (["card", "--report", "notes.html"], "notes.html exists"),
+        (["card", "--mask", "gone.png"], "gone.png does not exist"),
+    ],
+)
+def test_a_batch_that_cannot_start_says_why(arguments, words):
+    Path("empty").mkdir()
+    shutil.copy(__file__, "notes.html")
+    status, result, messages = command("--batch", *arguments)
+    assert status == 1 and words in messages and len(result["failed"]) == 1 and not Path("panoramas").exists()

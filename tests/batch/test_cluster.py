@@ -1,0 +1,45 @@
+"""A batch on a real Dask cluster on loopback."""
+
+import os
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from stitcher import stitch_batch
+from tests.batch.cards import groups_of, row, save_all
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        monkeypatch.chdir(tmp_path)  # the workers stay where they were
+        scenes = [save_all("card", row(seed), f"{seed}-") for seed in range(4)]
+        processes = client.run(os.getpid)
+        batch = pool.submit(stitch_batch, "card", "far", scheduler=cluster.scheduler_address, report="far/index.html")
+        while not list(Path("far/.stitch").glob("*/preview*")) and not batch.done():
+            time.sleep(0.002)
+        [busy] = [worker for worker, tasks in client.processing().items() if tasks]
+        os.kill(processes[busy], signal.SIGKILL)
+        result = batch.result(60)
+        assert busy not in client.nthreads()
+    assert groups_of(result) == scenes and not result["failed"]
+    for far, near in zip(result["panoramas"], stitch_batch("card", "near")["panoramas"], strict=True):
+        assert far["output"].startswith("far/") and Path(far["report"]).exists()
+        assert Path(far["output"]).read_bytes() == Path(near["output"]).read_bytes()
+
+
+def test_without_dask_the_error_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    save_all(tmp_path, row(0, 2))
+    [failure] = stitch_batch(tmp_path, tmp_path / "out", scheduler="unused")["failed"]
+    assert "`cluster`" in failure["reason"]
