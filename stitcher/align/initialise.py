@@ -5,29 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from stitcher.align.bundle import Rig
-from stitcher.align.graph import Tree, neighbours, spanning_tree
+from stitcher.align.graph import Tree, spanning_tree
 from stitcher.align.lenses import LensKit
 from stitcher.arrays import Floats
 from stitcher.geometry.camera import Motion
-from stitcher.geometry.homography import transform
 from stitcher.geometry.rotation import best_rotation, rotation_about, unit
 from stitcher.records.alignment import Pair
 
-_LOOP_SLACK = 0.04  # of a photo's diagonal: how far a point may end from its start after a triangle of true links
+_IN_TURN_BONUS = 1.3
 
 
-def trusted_tree(links: Sequence[Pair], diagonal: float) -> Tree:
-    """A link between repeated facades can have many points, but it closes no triangle with other links."""
-    linked = neighbours(links)
-    carry = {link.key: link.b_from_a for link in links}
-    carry |= {(link.b, link.a): np.linalg.inv(link.b_from_a) for link in links}
-    trust = {}
-    for link in links:
-        thirds = linked[link.a].keys() & linked[link.b].keys()
-        start = link.points.in_a.mean(0)
-        ends = [transform(carry[link.b, link.a] @ carry[c, link.b] @ carry[link.a, c], start) for c in thirds]
-        closed = sum(np.hypot(*(end - start)) < _LOOP_SLACK * diagonal for end in ends)
-        trust[link.key] = (len(link.points) + link.inliers.sum()) * (1 + 2 * closed) / (1 + len(thirds)) ** 0.5
+def trusted_tree(links: Sequence[Pair]) -> Tree:
+    """A link between repeated facades can have many points. But only part of its overlap tends to agree, and its
+    photos were not shot in turn. Once it is out of the tree, the other links outvote it.
+    """
+    in_turn = {link.key for link in links if link.b == link.a + 1}
+    is_ordered = len(in_turn) > len({photo for link in links for photo in link.key}) / 2
+    trust = {link.key: (link.agreement + 0.1) * len(link.points) ** 0.25 for link in links}
+    trust |= {key: trust[key] * _IN_TURN_BONUS for key in in_turn if is_ordered}
     return spanning_tree(links, trust)
 
 

@@ -29,7 +29,7 @@ _UNSEEN_ERROR = 0.2  # pixels; a gain of less is no gain
 
 
 def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str, fisheyes: Mapping[int, Lens]) -> Fit:
-    tree = trusted_tree(links, photos[0].diagonal)
+    tree = trusted_tree(links)
     if fisheyes:
         return _fitted(Motion.ROTATION, known_lenses(photos, fisheyes), links, tree)
     if mode == "flat":

@@ -110,7 +110,8 @@ def _measured(pair: Pair, tracks: Tracks, guess: Guess, b: Preview, seed: int) -
     errors = transfer_errors(fit.matrix, guessed, found.in_b)
     weights = fit.inliers / (1 + (errors / (3 * np.median(errors[fit.inliers]) + 1e-6)) ** 2)
     points = found[errors < _PARALLAX * b.photo.diagonal]
-    return replace(pair, points=points, b_from_a=fit_homography(found.in_a, found.in_b, weights))
+    b_from_a = fit_homography(found.in_a, found.in_b, weights)
+    return replace(pair, points=points, agreement=len(points) / tracks.tried, b_from_a=b_from_a)
 
 
 def _distinct(matches: Matches) -> int:

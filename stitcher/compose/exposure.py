@@ -27,12 +27,15 @@ _SAMPLES = 200  # of each overlap
 _MOST_OVERLAPS = 8  # of each photo, the largest first
 _BLUR = 5  # cells; averages noise and small misalignment away
 _DARKEST, _BRIGHTEST = 8, 245  # beyond these a value may be clipped
-_GAIN_DOUBT = 0.5  # standard deviations of the priors, in log units
-_SHADING_DOUBT = (0.3, 0.2, 0.2, 0.01, 0.01, 0.05, 0.05)  # a slope in shading looks just like a ramp in exposure
+_GAIN_DOUBT = 0.15  # standard deviations of the priors, in log units
+_SHADING_DOUBT = (0.3, 0.2, 0.2, 0.3, 0.3, 0.05, 0.05)
 _INDEPENDENT_SAMPLES = 10  # what an overlap counts for against the priors
 _ORDER_MUST_GAIN = 0.97  # a richer shading is kept if it brings the held-out error below this share
 _RADIAL_SHADINGS = ((), (0,), (0, 1), (0, 1, 2))  # which of `shading_terms`
-_ANY_SHADINGS = ((0, 3, 4, 5, 6), (0, 1, 3, 4, 5, 6))  # a microscope's or a scanner's lamp is rarely centred
+# A microscope's lamp is rarely centred. The slopes look just like a ramp in exposure, so no held-out sample can ask
+# for them; but across more than a few tiles, a steady ramp is the less likely story.
+_TILE_SHADINGS = tuple((3, 4, *terms) for terms in ((), (0,), (0, 1), (0, 5, 6), (0, 1, 5, 6), (0, 1, 2, 5, 6)))
+_FEWEST_TILES = 5
 _TERMS = len(_SHADING_DOUBT)
 
 
@@ -70,7 +73,9 @@ def fit_exposures(
     gains, shadings = np.zeros((len(patches), channels)), np.zeros((len(lenses), _TERMS))
     if len(ends):
         problem = _Problem([samples for samples in sampled if samples], ends, np.array(lens_of))
-        gains, shadings = problem.best(_RADIAL_SHADINGS + _ANY_SHADINGS * is_flat)
+        gains, shadings = problem.best(
+            _TILE_SHADINGS if is_flat and len(patches) >= _FEWEST_TILES else _RADIAL_SHADINGS
+        )
     return {photo: Exposure(np.exp(gains[k]), shadings[lens_of[k]]) for photo, k in index.items()}
 
 

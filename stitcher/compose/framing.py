@@ -18,6 +18,7 @@ _CYLINDRICAL_LATITUDE = np.radians(58)
 _LEVEL_GAZE = np.radians(25)  # a picture whose middle is nearer the horizon keeps its verticals upright
 _COLUMN_WIDTH = np.radians(50)  # either side of the meridian, for a sweep to count as vertical
 _FLAT_REACH = 20  # photo diagonals from a camera; a tilted photo may see the horizon of its plane
+_SLIVER = 0.1  # of a pixel; one that is covered but for this still belongs to the picture
 _OUTLINE_POINTS = 32  # along each side of a photo
 
 
@@ -74,7 +75,7 @@ def canvas_within(corners: Floats, projection: Projection, scale: float) -> Canv
         scale = max(1, math.floor(np.pi * scale / 2)) * 2 / np.pi
         corners = np.column_stack([(-np.pi, np.pi), corners[:, 1]])
     # The plane's origin lies on a corner of a pixel, as in Hugin and GPano, or the canvas could not be told to them.
-    (left, top), (right, bottom) = np.ceil(corners[0] * scale - 1e-6), np.floor(corners[1] * scale + 1e-6)
+    (left, top), (right, bottom) = np.ceil(corners[0] * scale - _SLIVER), np.floor(corners[1] * scale + _SLIVER)
     centre = (float(-left - 0.5), float(-top - 0.5))
     return Canvas(projection, scale, centre, max(1, int(right - left)), max(1, int(bottom - top)))
 

@@ -36,7 +36,7 @@ def flow_between(grey_a: Pixels, grey_b: Pixels, shared: Mask) -> Flow:
     a, b = (np.where(inner, even_contrast(grey), np.uint8(MIDDLE)) for grey in (grey_a, grey_b))
     finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     finder.setFinestScale(int(T("FINE", 0)))
-    finder.setVariationalRefinementIterations(int(T("VAR", 0)))
+    finder.setVariationalRefinementIterations(int(T("VAR", 3)))
     padded = [
         np.pad(image, [(0, max(0, _LEAST_SIDE - side)) for side in shared.shape], constant_values=MIDDLE)
         for image in (a, b)

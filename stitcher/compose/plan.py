@@ -50,6 +50,8 @@ def compose(
         projection, cameras = aim(alignment.motion, alignment.cameras, options.projection)
     resolution = float(np.median([camera.resolution for camera in cameras.values()]))
     extent = extent_of(cameras.values(), projection)
+    if view and projection.wraps and np.abs(extent[:, 0]).max() > np.pi:  # what leaves at one edge enters at the other
+        extent[:, 0] = -np.pi, np.pi
     small = canvas_within(extent, projection, resolution / _cell_width(cameras.values()))
 
     drawn = workers.map(lambda photo: Patch.of(previews[photo], cameras[photo], small), sorted(cameras))

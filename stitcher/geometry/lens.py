@@ -130,8 +130,10 @@ class Lens(NamedTuple):
     def _ideal(self, rays: Floats) -> tuple[Floats, Floats]:
         """Offsets from the optical axis before distortion: a ray's x and y times a scale."""
         x, y, depth = rays[..., 0], rays[..., 1], rays[..., 2]
-        x = np.where((depth > _NEAREST_DEPTH) | self.fisheye, x, 1)  # or the ray straight back would land on the centre
         scale = self._scale(rays)
+        # Rays from behind are pushed aside, or the one straight back would land on the centre.
+        aside = np.maximum(np.abs(x), _NEAREST_DEPTH if self.fisheye else 1)
+        x = np.where(depth > _NEAREST_DEPTH, x, np.copysign(aside, x))
         return x * scale, y * scale
 
     def _scale(self, rays: Floats) -> Floats:

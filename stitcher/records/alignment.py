@@ -46,6 +46,7 @@ class Pair:
     matches: Matches = field(default_factory=Matches)  # of features; of tracked patches if found another way
     inliers: Mask = field(default_factory=lambda: np.zeros(0, bool))  # which of the matches
     points: Matches = field(default_factory=Matches)  # even and sub-pixel: what the cameras are fitted to
+    agreement: float = 0  # share of the overlap's patches that were found again
     b_from_a: Floats = field(default_factory=lambda: np.eye(3))
     cross_check_px: float | None = None  # None if cv2.findHomography found no fit
     dispute: str = ""  # how a disagreement with cv2.findHomography was settled
