@@ -5,11 +5,9 @@ import numpy as np
 from stitcher.arrays import Floats
 from stitcher.geometry.canvas import Canvas
 from stitcher.geometry.rotation import unit
-from stitcher.rasters import values_at
 from stitcher.records.composition import Layer
 
 _UNDOING_STEPS = 20  # each cuts the error by the displacement's slope, which is well under 1
-_MOST_POINTS = 32_000  # that OpenCV samples in one call
 _SAME_RAY = 1e-3  # radians
 
 
@@ -32,11 +30,13 @@ def canvas_from_photo(points: Floats, layer: Layer, canvas: Canvas) -> Floats:
 
 
 def _displacement(points: Floats, layer: Layer) -> Floats:
-    if not layer.displacement or not points.size:
+    if not (field := layer.displacement):
         return np.zeros_like(points)
-    rows = np.nan_to_num(points).reshape(-1, 2)
-    parts = [values_at(layer.displacement, rows[k : k + _MOST_POINTS]) for k in range(0, len(rows), _MOST_POINTS)]
-    return np.concatenate(parts).reshape(points.shape)
+    from scipy.ndimage import map_coordinates  # OpenCV would round the points to 1/32 of a cell
+
+    at = field.from_photo(np.nan_to_num(points)).reshape(-1, 2).T[::-1]
+    shifts = [map_coordinates(field.pixels[..., axis], at, float, order=1, mode="nearest") for axis in (0, 1)]
+    return np.column_stack(shifts).reshape(points.shape)
 
 
 def _if_same(points: Floats, rays: Floats, rays_back: Floats) -> Floats:

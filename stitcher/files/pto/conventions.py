@@ -22,8 +22,9 @@ PROJECTIONS = {  # by the `f` of a `p` line, with the most degrees across that H
     4: (projections.STEREOGRAPHIC, 359),
     5: (projections.MERCATOR, 360),
     6: (projections.TRANSVERSE_MERCATOR, 179),
-    13: (projections.PANINI, 359),
+    19: (projections.PANINI, 320),
 }
+PLAIN_PANINI = (100, 0, 0)  # the `P` with which Hugin's general Panini is ours
 RECTILINEAR, CIRCULAR_FISHEYE, FULL_FRAME_FISHEYE = 0, 2, 3  # the `f` of an `i` line
 POSITION_SIGNS = np.array([1, 1, -1])  # from TrX, TrY and TrZ to a camera's position
 

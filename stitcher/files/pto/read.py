@@ -26,7 +26,6 @@ from stitcher.records.photo import Photo
 _NARROWEST = 0.001  # degrees of view; a telescope's is a hundred times that
 _LARGEST_TERM = 10  # of the lens polynomial; real lenses stay under 1
 _NEAREST_SUBJECT = 0.001  # as a share of its distance from the origin
-_GENERAL_PANINI, _PLAIN_PANINI = 19, [100, 0, 0]  # an `f`, and the `P` with which it is our Panini
 
 
 @dataclass(frozen=True)
@@ -72,15 +71,15 @@ def read_project(name: str, new_photos: Sequence[Photo] | None = None) -> Projec
 
 def _canvas(line: Line) -> Canvas:
     kind = line.whole("f")
-    if kind == _GENERAL_PANINI and ("P" not in line.values or line.reals("P").tolist() == _PLAIN_PANINI):
-        kind = next(number for number, (projection, _) in hugin.PROJECTIONS.items() if projection is PANINI)
     if kind not in hugin.PROJECTIONS:
         raise line.error(
             f"the projection f{kind} is not supported",
             "In Hugin, choose rectilinear, cylindrical, equirectangular, stereographic, Mercator, "
-            "transverse Mercator or equirectangular Panini.",
+            "transverse Mercator or Panini general.",
         )
     projection, widest = hugin.PROJECTIONS[kind]
+    if projection is PANINI and "P" in line.values and tuple(line.reals("P")) != hugin.PLAIN_PANINI:
+        raise line.error("this Panini is not supported", "In Hugin, set Cmpr to 100, and Tops and Bots to 0.")
     width, height = line.whole("w", low=1), line.whole("h", low=1)
     if projection is SPHERICAL:
         width += width % 2  # as Hugin does

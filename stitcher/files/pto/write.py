@@ -18,7 +18,7 @@ from stitcher.files.signature import project_signature
 from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.canvas import Canvas
-from stitcher.geometry.projection import LITTLE_PLANET, STEREOGRAPHIC
+from stitcher.geometry.projection import LITTLE_PLANET, PANINI, STEREOGRAPHIC
 from stitcher.records.alignment import Alignment, Matches, Pair
 from stitcher.records.composition import Composition, Layer
 from stitcher.records.photo import Photo
@@ -73,7 +73,8 @@ def _panorama_line(canvas: Canvas, path: Path) -> str:
         raise StitchError(
             f"{path} would span {degrees:.1f} degrees, and Hugin allows {widest} in this projection. Stitch in parts."
         )
-    return f'p f{kind} w{width} h{height} v{_number(degrees)} E0 R0 {_crop(crop)} n"TIFF_m c:LZW r:CROP"'
+    shape = ' P"{} {} {}"'.format(*hugin.PLAIN_PANINI) if canvas.projection.name == PANINI.name else ""
+    return f'p f{kind} w{width} h{height} v{_number(degrees)}{shape} E0 R0 {_crop(crop)} n"TIFF_m c:LZW r:CROP"'
 
 
 def _image_lines(layers: Sequence[Layer], turn: Floats, path: Path) -> Iterator[str]:
