@@ -117,8 +117,12 @@ def main(batch: bool, as_json: bool, max_error: float | None, quiet: bool, verbo
             raise click.UsageError(f"--{name.replace('_', '-')} {'does not go with' if batch else 'needs'} --batch")
 
     if batch:
+        import logging
+
         from stitcher.batch.api import stitch_batch
 
+        if given["scheduler"]:
+            logging.disable()  # Dask would log tracebacks of what the result says in a sentence
         given["format"] = given["format"] or _BATCH_FORMATS[0]
         result = stitch_batch(photos, _BATCH_OUTPUT if output is None else output, **given, **vars(options))
     else:

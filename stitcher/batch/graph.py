@@ -1,14 +1,14 @@
 """The match graph of one folder. Pixels and points stay on the shelf; only the graph is in memory."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from itertools import chain, groupby, pairwise, product
+from itertools import chain, groupby
 
 from stitcher.align.graph import components, neighbours
-from stitcher.align.linking import Key, Linker
-from stitcher.align.linking import best_partners as best_partners
+from stitcher.align.linking import Key, Linker, best_partners
 from stitcher.align.pairs import FEWEST_MATCHES
-from stitcher.batch.search import Findings, search
+from stitcher.batch.hints import FAINTEST_HINT, Hints, first_of_each, in_turn, over_chance
+from stitcher.batch.search import search
 from stitcher.batch.shelf import Shelf
 from stitcher.batch.sittings import sittings
 from stitcher.batch.spectrum import agreement
@@ -17,12 +17,7 @@ from stitcher.records.alignment import Pair
 from stitcher.records.photo import Photo
 from stitcher.workers import Workers
 
-_BRIDGES = 2  # pairs tried harder for each group that stays apart
-_STRAY_HINT, _GROUP_HINT = 2, 3  # matches that make a pair worth that: for a photo with no link, and for a group
-_ENDS = 2  # of a row
 _AT_ONCE = 8  # pairs; their photos' previews and thorough features are in memory together
-_ORDERLY = 0.3  # share of the photos that are linked to the next, if their order is that of shooting
-_FEW_PHOTOS = 30  # so few that trying each with the next costs little, even if their order means nothing
 
 _Step = Callable[[Linker, Sequence[Key]], None]
 
@@ -43,19 +38,19 @@ class MatchGraph:
         found = sittings(self.photos.values())
         votes: dict[Key, int] = {}
         for photos in [*(sitting for sitting in found if len(sitting) < len(self.photos)), sorted(self.photos)]:
-            votes = self._link_by(search(photos, self.shelf, self.options, self.workers)) | votes
-        in_turn = self._in_turn(found)
+            votes = self._link_among(photos) | votes
+        hints = Hints(self.photos, votes, in_turn(self.photos, found, self.links))
         correlated: set[Key] = set()
         examined: set[Key] = set()
         unsettled = set(self.photos)
         while unsettled:  # each join brings new candidates
             before = set(self.links)
-            self._escalate(Linker.correlate, self._bridges(votes, in_turn, unsettled, _ENDS), correlated)
-            self._escalate(Linker.look_harder, self._bridges(votes, in_turn, unsettled, 0), examined)
+            self._escalate(Linker.correlate, hints.bridges(self.links, unsettled, widely=True), correlated)
+            self._escalate(Linker.look_harder, hints.bridges(self.links, unsettled), examined)
             joined = {a for a, _ in self.links.keys() - before}
             unsettled = {photo for group in self.groups if joined.intersection(group) for photo in group}
 
-    def _link_by(self, findings: Findings) -> dict[Key, int]:
+    def _link_among(self, photos: Sequence[int]) -> dict[Key, int]:
         """Tests the pairs with the most matches, and gives the counts of all that may be worth a harder look."""
 
         def test(linker: Linker, keys: Sequence[Key]) -> None:
@@ -65,50 +60,19 @@ class MatchGraph:
             keys = sorted(best_partners(enough, group_of) - self.tried)
             self._run(test, [([key], []) for key in keys], "Matching")
 
-        votes = findings.votes(fewest=_STRAY_HINT)
+        findings = search(photos, self.shelf, self.options, self.workers)
+        votes = findings.votes(fewest=FAINTEST_HINT)
         enough = {key: count for key, count in votes.items() if count >= FEWEST_MATCHES}
         test_best({photo: photo for photo in self.photos})
-        test_best(_first_of_each(self.groups))
-        return votes
-
-    def _in_turn(self, found: Sequence[Sequence[int]]) -> list[Key]:
-        """The pairs that were shot one after the other: by the clock within a sitting, by name among the rest."""
-        keys = []
-        for photos in [*found, self.photos.keys() - {photo for sitting in found for photo in sitting}]:
-            order = sorted(photos, key=lambda photo: (self.photos[photo].taken or 0, photo))
-            steps = [(min(key), max(key)) for key in pairwise(order)]
-            if len(order) <= _FEW_PHOTOS or sum(key in self.links for key in steps) >= _ORDERLY * len(steps):
-                keys += steps
-        return keys
-
-    def _bridges(self, votes: Mapping[Key, int], in_turn: Iterable[Key], unsettled: set[int], ends: int) -> set[Key]:
-        """The pairs from one camera that are most likely to join an unsettled photo's group to another.
-
-        Matches may say only which groups belong together, so a few loose `ends` of those are paired too.
-        """
-        group_of, linked = _first_of_each(self.groups), neighbours(self.links.values())
-
-        def might_join(key: Key) -> bool:
-            a, b = (self.photos[photo] for photo in key)
-            is_open = group_of[a.id] != group_of[b.id] and not unsettled.isdisjoint(key)
-            return is_open and a.camera == b.camera and 0.99 < a.diagonal / b.diagonal < 1.01
-
-        hints = {
-            key: count
-            for key, count in votes.items()
-            if might_join(key) and (count >= _GROUP_HINT or not all(linked[photo] for photo in key))
-        }
-        best = best_partners(hints, group_of, _BRIDGES)
-        loose = {group[0]: sorted(group, key=lambda photo: len(linked[photo]))[:ends] for group in self.groups}
-        others = [(min(key), max(key)) for a, b in best for key in product(loose[group_of[a]], loose[group_of[b]])]
-        return best.union(filter(might_join, [*in_turn, *others]))
+        test_best(first_of_each(self.groups))
+        return over_chance(votes, photos, first_of_each(self.groups))
 
     def _escalate(self, step: _Step, bridges: set[Key], done: set[Key]) -> None:
         """Each linker gets pairs of one would-be panorama, and the links around them, from which it learns the lens."""
         keys = sorted(bridges - done)
         done.update(keys)
         linked = neighbours(self.links.values())
-        joined = _first_of_each(components(self.photos, [*self.links.values(), *(Pair(*key) for key in keys)]))
+        joined = first_of_each(components(self.photos, [*self.links.values(), *(Pair(*key) for key in keys)]))
         tasks = []
         for _, run in groupby(sorted(keys, key=lambda key: joined[key[0]]), lambda key: joined[key[0]]):
             waiting = list(run)
@@ -140,8 +104,3 @@ class MatchGraph:
                 if not pair.rejection:
                     self.links[pair.key] = Pair(pair.a, pair.b, b_from_a=pair.b_from_a)
                     self.weights[pair.key] = weight
-
-
-def _first_of_each(groups: Iterable[Sequence[int]]) -> dict[int, int]:
-    """For each photo, the first of its group."""
-    return {photo: group[0] for group in groups for photo in group}

@@ -19,7 +19,9 @@ def heap(folder, count, has_clock):
     names, scenes = iter(np.random.default_rng(0).permutation(count)), []
     for scene in range(count // PER_PANORAMA):
         shots = enumerate(row(scene, PER_PANORAMA), start=600 * scene)
-        scenes.append(sorted(save(f"{folder}/{next(names)}.jpg", pixels, at if has_clock else None) for at, pixels in shots))
+        scenes.append(
+            sorted(save(f"{folder}/{next(names)}.jpg", pixels, at if has_clock else None) for at, pixels in shots)
+        )
         flat_world.cache_clear()
     return scenes
 
