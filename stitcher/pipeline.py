@@ -55,7 +55,7 @@ def survey(photos: Sequence[Photo], options: Options) -> Survey:
     if len(photos) < 2:
         given = f"{photos[0].name} is the only photo" if photos else "No photos were given"
         raise StitchError(f"{given}. A panorama needs two or more that overlap.")
-    album, workers, stopwatch = Album(photos), _workers(options), Stopwatch()
+    album, workers, stopwatch = Album(photos, not options.max_megapixels), _workers(options), Stopwatch()
 
     def study(photo: Photo) -> tuple[Preview, Features]:
         preview = album.preview(photo)
@@ -91,15 +91,18 @@ def follow_template(photos: Sequence[Photo], options: Options) -> Panorama:
 
 def _follow(name: str, new_photos: Sequence[Photo] | None, options: Options) -> Panorama:
     from stitcher.files.pto.read import read_project
-    from stitcher.projects import unused, view_of
+    from stitcher.projects import check_shown, unused, view_of
 
     project = read_project(name, new_photos)
     view, photos = view_of(project, options, name), masked(project.photos, None if new_photos else options.mask)
-    album, workers, stopwatch = Album(photos), _workers(options), Stopwatch()
+    if len(photos) < len(project.photos):
+        raise StitchError(f"The mask {options.mask} is one of the photos of {name}. Give a picture of its own.")
+    album, workers, stopwatch = Album(photos, not options.max_megapixels), _workers(options), Stopwatch()
     with stopwatch.stage("previews"):
         previews = dict(zip(album.photos, workers.map(album.preview, photos, "Reading"), strict=True))
     with stopwatch.stage("seams"):
         composition = compose(project.alignment, previews, options, workers, view)
+    check_shown(composition, name)
     inputs, notes = _paths(name, options.mask, *project.switched_off), [*project.notes, *unused(project, options, name)]
     return Panorama(album, project.alignment, composition, [], workers, stopwatch, inputs, notes)
 

@@ -26,6 +26,7 @@ _INDEPENDENT_POINTS = 8
 # What is believed before the photos are seen, as standard deviations.
 _LENS_DOUBT = (1.0, 0.05, 0.05, 0.05, 0.01, 0.01)  # log focal; the polynomial; the shift, in diagonals
 _HINTED_FOCAL_DOUBT = 0.03  # EXIF rounds to whole millimetres, and focusing changes the focal length
+_FLAT_FOCAL_DOUBT = 0.15  # a flat subject says little about it
 _TILT_DOUBT = 0.3  # radians, of a camera that faces a flat subject
 _BIGGEST_STEP = np.array([1, 1, 1, 1, np.inf, np.inf])  # of a lens; keeps a wild trial step finite
 
@@ -174,6 +175,8 @@ class Bundle:
         lenses = now - expected
         lenses[:, FOCAL] = np.log(now[:, FOCAL] / expected[:, FOCAL])
         doubt = np.tile(_LENS_DOUBT, (len(lenses), 1))
+        if self.motion is Motion.PERSPECTIVE:
+            doubt[:, FOCAL] = _FLAT_FOCAL_DOUBT
         doubt[self.hinted, FOCAL] = _HINTED_FOCAL_DOUBT
         doubt[:, SHIFT_X:] *= [[lens.diagonal] for lens in self.expected]
         stiffness = np.concatenate([pose_stiffness, doubt**-2.0]) * self.points.shape[2] / _INDEPENDENT_POINTS / 4

@@ -8,6 +8,7 @@ import numpy as np
 from stitcher.arrays import Floats
 from stitcher.rasters import fitted
 from stitcher.records.photo import Raster
+from stitcher.tuning import T
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,11 @@ class Effort:
     equalise: bool  # lifts faint detail in shadows, snow and sky
 
 
-QUICK = Effort(pixels=80_000, features=500, contrast=0.02, equalise=False)
+QUICK = Effort(pixels=int(T("FP", 56_000)), features=int(T("FN", 400)), contrast=0.02, equalise=False)
 THOROUGH = Effort(pixels=300_000, features=2000, contrast=0.01, equalise=True)
 
-_ORB_PIXELS = 4  # times as many: SIFT doubles each side itself, and ORB is cheap
-_ORB_FEATURES = 3  # times as many: each is less distinctive
+_ORB_PIXELS = 8  # times as many: SIFT doubles each side itself, and ORB is cheap
+_ORB_FEATURES = 4  # times as many: each is less distinctive
 _CELLS = 6  # along each side of the grid that shares out the features
 
 
@@ -43,7 +44,7 @@ def detect(grey: Raster, detector: str, effort: Effort) -> Features:
         finder = cv2.ORB.create(count, nlevels=4, edgeThreshold=16, fastThreshold=round(effort.contrast * 500))
     else:
         raster, count = fitted(grey, effort.pixels), effort.features
-        finder = cv2.SIFT.create(count * 2, contrastThreshold=effort.contrast, enable_precise_upscale=True)
+        finder = cv2.SIFT.create(count * 3 // 2, contrastThreshold=effort.contrast, enable_precise_upscale=True)
     pixels = cv2.createCLAHE(3.0, (4, 4)).apply(raster.pixels) if effort.equalise else raster.pixels
     keypoints, descriptors = finder.detectAndCompute(
         pixels, None if raster.opaque is None else raster.opaque.view(np.uint8)

@@ -28,7 +28,7 @@ def trusted_tree(links: Sequence[Pair]) -> Tree:
 
 def chained(motion: Motion, kit: LensKit, tree: Tree) -> Rig:
     lenses = kit.by_photo()
-    fit = _best_turn if motion is Motion.ROTATION else best_similarity
+    fit = best_turn if motion is Motion.ROTATION else best_similarity
     camera_from_world = {tree[0][0]: np.eye(3)}
     for parent, photo, link in tree:
         rays = {link.a: lenses[link.a].unproject(link.points.in_a), link.b: lenses[link.b].unproject(link.points.in_b)}
@@ -41,7 +41,7 @@ def chained(motion: Motion, kit: LensKit, tree: Tree) -> Rig:
     return Rig(rotation_about(np.outer(np.angle(twist), (0, 0, 1))), positions, tuple(kit.lenses))
 
 
-def _best_turn(rays_a: Floats, rays_b: Floats) -> Floats:
+def best_turn(rays_a: Floats, rays_b: Floats) -> Floats:
     return best_rotation(unit(rays_a), unit(rays_b))
 
 

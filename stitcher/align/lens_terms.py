@@ -18,7 +18,7 @@ def with_best_lens(fit: Fit) -> Fit:
     Whole stretches of each overlap are held out, since neighbouring points share their errors. The problem is
     linearised once, so a trial costs one small solve.
     """
-    bundle = fit.bundle
+    bundle = fit.bundle.only(fit.within_reach)
     jacobian, residuals = bundle.jacobian(fit.rig)
     along = np.take_along_axis(bundle.points[0], bundle.points[0].std(1).argmax(1)[:, None, None], 2)[..., 0]
     fold_of = (along.argsort(1).argsort(1) * 2 * _FOLDS // along.shape[1] + np.arange(len(along))[:, None]) % _FOLDS

@@ -10,6 +10,7 @@ from stitcher.align.fit import Fit, typical
 from stitcher.align.graph import Tree
 from stitcher.align.initialise import best_similarity, chained, trusted_tree
 from stitcher.align.lenses import LensKit, known_lenses, lenses_for_flat, lenses_for_rotation
+from stitcher.align.ring import closing_lenses
 from stitcher.geometry.camera import Motion
 from stitcher.geometry.homography import transfer_errors
 from stitcher.geometry.lens import Lens
@@ -19,32 +20,41 @@ from stitcher.records.photo import Photo
 # A hand-held turn fits only to some thousandths of the diagonal, and a flat motion then often does nearly as well.
 # So a turn stands unless a flat motion beats it clearly, or it only imitates a slide through an endless focal length.
 _SLIDE_MUST_GAIN = 0.8  # share of the turn's error
-_TILT_MUST_GAIN = 0.45  # the same with tilting cameras, which can imitate any one turn
+_TILT_MUST_GAIN = 0.45  # the same for tilting cameras
 _LONG_FOCAL = 2  # diagonals
 _CURVATURE_MUST_GAIN = 0.85  # share of the slide's error that a turn must reach, if only the fit calls the lens long
 _GOOD_TURN = 0.001  # of the diagonal: an error that gives no cause to try tilting cameras
+_GOOD_SINGLE_TURN = 0.008  # the same for two photos, which tilting cameras fit whatever they show
 _MOST_TILT = np.radians(25)  # typical angle between the cameras, if they face one flat subject
 _FREEDOM_MUST_GAIN = 0.8  # share of the error that a richer flat motion must reach
+_RING_MAY_COST = 2  # times the error; a link that needs more to close a ring is false
 _UNSEEN_ERROR = 0.2  # pixels; a gain of less is no gain
 
 
 def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str, fisheyes: Mapping[int, Lens]) -> Fit:
     tree = trusted_tree(links)
     if fisheyes:
-        return _fitted(Motion.ROTATION, known_lenses(photos, fisheyes), links, tree)
+        return _best_turn(known_lenses(photos, fisheyes), links, tree)
     if mode == "flat":
         return _best_flat(photos, links, tree)
-    turning = _fitted(Motion.ROTATION, lenses_for_rotation(photos, tree), links, tree)
+    kit = lenses_for_rotation(photos, tree)
     if mode == "rotation":
-        return turning
-    is_long = turning.rig.lenses[0].focal > _LONG_FOCAL * turning.diagonal and not turning.kit.hinted[0]
-    to_beat = turning.error * (1 / _CURVATURE_MUST_GAIN if is_long else _SLIDE_MUST_GAIN)
-    to_beat_by_tilting = _TILT_MUST_GAIN * turning.error if turning.error > _GOOD_TURN * turning.diagonal else 0
-    # All pairs together cannot fit better than each does alone, which settles most jobs at no cost.
+        return _best_turn(kit, links, tree)
+    # All pairs together cannot fit better than each does alone, which settles most jobs with one fit.
     sliding_error, tilting_error = _errors_alone([link for _, _, link in tree])
+    flat = None
+    if _is_long(kit.lenses[0], kit) and sliding_error * _CURVATURE_MUST_GAIN < tilting_error:
+        flat = _best_flat(photos, links, tree)
+        if flat.error * _CURVATURE_MUST_GAIN < tilting_error + _UNSEEN_ERROR:
+            return flat
+    turning = _best_turn(kit, links, tree)
+    is_long = _is_long(turning.rig.lenses[0], kit)
+    to_beat = turning.error * (1 / _CURVATURE_MUST_GAIN if is_long else _SLIDE_MUST_GAIN)
+    good_turn = (_GOOD_TURN if len(photos) > 2 else _GOOD_SINGLE_TURN) * turning.diagonal
+    to_beat_by_tilting = _TILT_MUST_GAIN * turning.error if turning.error > good_turn else 0
     if not is_long and sliding_error > to_beat and tilting_error > to_beat_by_tilting:
         return turning
-    flat = _best_flat(photos, links, tree)
+    flat = flat or _best_flat(photos, links, tree)
     if flat.bundle.motion is not Motion.PERSPECTIVE:
         return flat if flat.error < to_beat + _UNSEEN_ERROR * is_long else turning
     axes = flat.rig.rotations[:, 2]
@@ -52,8 +62,23 @@ def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str, fishe
     return flat if faces_one_way and flat.error < (to_beat if is_long else to_beat_by_tilting) else turning
 
 
+def _is_long(lens: Lens, kit: LensKit) -> bool:
+    """Whether the lens is a long one by the photos' word alone."""
+    return lens.focal > _LONG_FOCAL * lens.diagonal and not kit.hinted[0]
+
+
 def _fitted(motion: Motion, kit: LensKit, links: Sequence[Pair], tree: Tree) -> Fit:
-    return Fit(kit, Bundle.of(motion, kit, links), chained(motion, kit, tree)).settled()
+    return Fit(kit, links, Bundle.of(motion, kit, links), chained(motion, kit, tree)).settled()
+
+
+def _best_turn(kit: LensKit, links: Sequence[Pair], tree: Tree) -> Fit:
+    fit = _fitted(Motion.ROTATION, kit, links, tree)
+    suspects = [link for link, is_near in zip(links, fit.within_reach, strict=True) if not is_near]
+    if suspects and (closing := closing_lenses(kit, tree, suspects)):
+        ring = _fitted(Motion.ROTATION, closing, links, tree)
+        if ring.within_reach.sum() > fit.within_reach.sum() and ring.error < _RING_MAY_COST * fit.error + _UNSEEN_ERROR:
+            return ring
+    return fit
 
 
 def _errors_alone(links: Sequence[Pair]) -> tuple[float, float]:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import cv2
 
 from stitcher.align.linking import Linker
-from stitcher.align.solve import DISAGREES
 from stitcher.errors import StitchError
 from stitcher.records.alignment import LeftOut, Preview
+from stitcher.records.photo import Photo
+
+DISAGREES = "it disagrees with the other pairs"
 
 _LEAST_DETAIL = 4  # grey levels between the darkest and the brightest of a photo, noise aside
 _MOST_NAMED = 3
@@ -32,15 +34,21 @@ def left_out(linker: Linker, placed: Sequence[int]) -> list[LeftOut]:
 
 def no_panorama(previews: Sequence[Preview]) -> StitchError:
     """The error for photos of which no two could be joined."""
-    blank = [preview for preview in previews if is_blank(preview)]
+    blank = [preview.photo for preview in previews if is_blank(preview)]
     if len(previews) - len(blank) < 2:
         verb = "is" if len(blank) == 1 else "are"
         return StitchError(
             f"{_named(blank)} {verb} blank, with no detail to match. Give two or more photos that overlap."
         )
-    return StitchError(
-        f"No overlap was found between {_named(previews)}. Neighbours should share about a third of their view."
-    )
+    photos = _named([preview.photo for preview in previews])
+    return StitchError(f"No overlap was found between {photos}. Neighbours should share about a third of their view.")
+
+
+def no_motion(photos: Sequence[Photo], mode: str) -> StitchError:
+    """The error for photos that overlap, but that no cameras explain."""
+    if mode != "auto":
+        return StitchError(f"{_named(photos)} do not fit --mode {mode}. Leave the mode out.")
+    return StitchError(f"{_named(photos)} overlap, but the camera moved too far between them. Turn it on one spot.")
 
 
 def is_blank(preview: Preview) -> bool:
@@ -48,8 +56,8 @@ def is_blank(preview: Preview) -> bool:
     return brightest - darkest < _LEAST_DETAIL
 
 
-def _named(previews: Sequence[Preview]) -> str:
-    names = [preview.photo.name for preview in previews]
+def _named(photos: Sequence[Photo]) -> str:
+    names = [photo.name for photo in photos]
     if len(names) > _MOST_NAMED:
         names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} more photos"]
     return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

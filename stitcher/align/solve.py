@@ -11,22 +11,22 @@ from stitcher.align.lens_terms import with_best_lens
 from stitcher.align.level import levelled
 from stitcher.align.linking import Key, Linker
 from stitcher.align.motion import best_motion
+from stitcher.align.omissions import DISAGREES, no_motion
 from stitcher.align.pairs import pair_from_guess
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.rotation import unit
 from stitcher.records.alignment import Alignment, Pair
 
-DISAGREES = "it disagrees with the other pairs"
-
 # A link is false if the cameras miss its points by this share of the diagonal, and this many times the usual error.
 _FALSE_ERROR = 0.015
 _FALSE_FACTOR = 6
+_HOPELESS_ERROR = 0.03  # of the diagonal: ten times what a careless hand leaves
 _LEAST_OVERLAP = 0.06  # share of a photo, for the cameras to propose a pair
 _NEAR_HOPS = 2  # photos this few links apart are held together already
 _FAR_HOPS = 4  # a pair farther apart than this closes a loop, and is worth a harder look
 
 
-def align(group: Sequence[int], linker: Linker) -> Alignment:
+def align(group: Sequence[int], linker: Linker, close_loops: bool = True) -> Alignment:
     """Cameras for the photos of a group; for fewer, if some hung on by false links."""
 
     def links() -> list[Pair]:
@@ -37,28 +37,33 @@ def align(group: Sequence[int], linker: Linker) -> Alignment:
     if fov and not linker.fisheyes:
         photos = [replace(photo, focal_hint=photo.width / 2 / np.tan(np.radians(fov) / 2)) for photo in photos]
     fit = best_motion(photos, links(), linker.options.mode, linker.fisheyes)
-    if _reject_false_links(fit, links(), linker):
-        return align(components(group, links())[0], linker)
-    if _close_loops(fit.bundle.cameras(fit.rig), links(), linker):
+    _reject_false_links(fit, linker)
+    if len(kept := components(group, links())[0]) < len(group):
+        return align(kept, linker, close_loops)
+    if close_loops:
+        _close_loops(fit.bundle.cameras(fit.rig), links(), linker)
+    if [link.key for link in links()] != [link.key for link in fit.links]:
         fit = fit.on(links()).settled()
-        if _reject_false_links(fit, links(), linker):
-            fit = fit.on(links())
+        if _reject_false_links(fit, linker):
+            return align(components(group, links())[0], linker, close_loops=False)
     fit = with_best_lens(fit)
+    if fit.error > _HOPELESS_ERROR * fit.diagonal:
+        raise no_motion(photos, linker.options.mode)
     cameras = levelled(fit.bundle.motion, fit.bundle.cameras(fit.rig), links(), linker.previews, linker.workers)
     pairs = [pair for key, pair in sorted(linker.pairs.items()) if members.issuperset(key)]
     return Alignment(fit.bundle.motion, cameras, pairs)
 
 
-def _reject_false_links(fit: Fit, links: Sequence[Pair], linker: Linker) -> bool:
-    errors = np.median(fit.errors, axis=1)
-    limit = max(_FALSE_ERROR * fit.diagonal, _FALSE_FACTOR * np.median(errors))
-    false = [link for link, error in zip(links, errors, strict=True) if error > limit]
+def _reject_false_links(fit: Fit, linker: Linker) -> bool:
+    errors = fit.link_errors
+    limit = max(_FALSE_ERROR * fit.diagonal, _FALSE_FACTOR * np.median(errors[fit.within_reach]))
+    false = [link for link, error in zip(fit.links, errors, strict=True) if error > limit]
     linker.add(replace(link, rejection=DISAGREES) for link in false)
     return bool(false)
 
 
-def _close_loops(cameras: dict[int, Camera], links: Sequence[Pair], linker: Linker) -> bool:
-    """Links the photos that overlap by their cameras, but are far apart in the graph. Says whether it found any."""
+def _close_loops(cameras: dict[int, Camera], links: Sequence[Pair], linker: Linker) -> None:
+    """Links the photos that overlap by their cameras, but are far apart in the graph."""
 
     def guided(key: Key) -> Pair | None:
         a, b = key
@@ -70,13 +75,12 @@ def _close_loops(cameras: dict[int, Camera], links: Sequence[Pair], linker: Link
             linker.options.seed,
         )
 
-    before, linked = len(linker.links), neighbours(links)
+    linked = neighbours(links)
     near = {photo: hops_from(photo, linked, _FAR_HOPS) for photo in cameras}
     keys = [(a, b) for a, b in _overlapping(cameras) if near[a].get(b, np.inf) > _NEAR_HOPS]
     linker.add(linker.workers.map(guided, keys, "Closing loops"))
     linked = neighbours(linker.links)
     linker.look_harder([(a, b) for a, b in keys if b not in hops_from(a, linked, _FAR_HOPS)])
-    return len(linker.links) > before
 
 
 def _overlapping(cameras: dict[int, Camera]) -> list[Key]:

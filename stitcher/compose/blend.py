@@ -15,18 +15,22 @@ def blend(tile: Box, warps: Sequence[Warp], out: Pixels) -> Mask | None:
     """Draws the tile into `out`, which is black. Gives the pixels that were covered; None if all were."""
     shares = [(warp, box) for warp in warps if (box := _share(warp, tile)).area]
     if len(shares) == 1 and _fills(*shares[0], tile):
-        shares[0][0].pixels(tile, out)
+        shares[0][0].draw(tile, out)
         return None
     total = np.zeros(out.shape[:2], np.float32)
     for warp, box in shares:
-        pixels, weight = warp.pixels(box), _weight(warp, box)
-        shown, earlier, drawn = weight > 0, total[box.within(tile)], out[box.within(tile)]
-        if (band := grid.bounds(shown & (earlier > 0))).area:
-            at = band.slices
-            pixels[at] = _mixed(drawn[at], pixels[at], earlier[at], weight[at])
-        cv2.copyTo(pixels, shown.view(np.uint8), drawn)
+        weight, earlier, drawn = _weight(warp, box), total[box.within(tile)], out[box.within(tile)]
+        band = grid.bounds(earlier > 0).slices
+        beneath = drawn[band].copy()
+        warp.draw(box, drawn)
+        if beneath.size:
+            drawn[band] = _mixed(beneath, drawn[band], earlier[band], weight[band])
         earlier += weight
-    return total > 0
+    covered = total > 0
+    if (bare := grid.bounds(~covered)).area:
+        keep = covered[bare.slices].astype(out.dtype)
+        out[bare.slices] *= keep if out.ndim == 2 else cv2.cvtColor(keep, cv2.COLOR_GRAY2RGB)
+    return covered
 
 
 def _share(warp: Warp, tile: Box) -> Box:

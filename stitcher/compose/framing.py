@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from stitcher.arrays import Floats
+from stitcher.errors import StitchError
 from stitcher.geometry import projection as projections
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.geometry.canvas import Canvas
@@ -19,12 +20,18 @@ _LEVEL_GAZE = np.radians(25)  # a picture whose middle is nearer the horizon kee
 _COLUMN_WIDTH = np.radians(50)  # either side of the meridian, for a sweep to count as vertical
 _FLAT_REACH = 20  # photo diagonals from a camera; a tilted photo may see the horizon of its plane
 _SLIVER = 0.1  # of a pixel; one that is covered but for this still belongs to the picture
+_GRAZING = 0.1  # a photo's corner may be at most ten times as deep in the view as its camera is from a flat subject
 _OUTLINE_POINTS = 32  # along each side of a photo
 
 
 def aim(motion: Motion, cameras: dict[int, Camera], name: str) -> tuple[Projection, dict[int, Camera]]:
     """The projection, and the cameras in a world that is turned to put the picture in its middle."""
     if motion is not Motion.ROTATION:
+        if any(
+            (camera.lens.unproject(camera.lens.outline(1)) @ camera.rotation[:, 2]).min() < _GRAZING
+            for camera in cameras.values()
+        ):
+            raise StitchError("The photos look along the subject, so no flat picture holds them. Try --mode rotation.")
         return projections.SUBJECT_PLANE, cameras
     rights = np.array([camera.rotation[0] for camera in cameras.values()])
     right = np.linalg.svd(rights, full_matrices=False)[2][0]
@@ -43,7 +50,16 @@ def aim(motion: Motion, cameras: dict[int, Camera], name: str) -> tuple[Projecti
     faces_picture = projection in (projections.PLANAR, projections.PANINI, projections.STEREOGRAPHIC) and not is_level
     if faces_picture or projection is projections.TRANSVERSE_MERCATOR:
         turn = gaze @ turn
-    return projection, {photo: camera.in_world(turn) for photo, camera in cameras.items()}
+    cameras = {photo: camera.in_world(turn) for photo, camera in cameras.items()}
+    if projection in (projections.PLANAR, projections.PANINI):
+        _check_fits(cameras.values(), projection)
+    return projection, cameras
+
+
+def _check_fits(cameras: Iterable[Camera], projection: Projection) -> None:
+    """The other projections lose at most a cap around a pole. These would drop whole photos, or be enormous."""
+    if (np.abs(extent_of(cameras, projection)) >= projection.reach).any():
+        raise StitchError(f"The photos span too wide a view for a {projection.name} projection. Use spherical or auto.")
 
 
 def _best_projection(level_rays: Floats, faced_rays: Floats, is_column: bool) -> Projection:

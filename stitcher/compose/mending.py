@@ -20,7 +20,7 @@ _FIELD_CELLS = 128  # along the diagonal
 _COLOUR_LEVELS = (3, 3, 2, 1, 0)  # see `fields.spread`
 _DISPLACEMENT_LEVELS = (3, 3, 2, 1, 0)[: int(T("DL", 5))]
 _COLOUR_WINDOW = (5, 5)  # cells
-_LEAST_TRUST = T("LT", 0.05)  # in flow that was only filled in from around
+_LEAST_TRUST = T("LT", 0.1)  # in flow that was only filled in from around
 
 
 @dataclass(frozen=True)

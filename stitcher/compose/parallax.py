@@ -14,7 +14,7 @@ _LEAST_SIDE = 48  # cells; a thin overlap is padded, or DIS's pyramid would have
 _WINDOW = (int(T("WIN", 7)),) * 2  # cells over which the two photos are compared
 _FAINT_DETAIL = T("FAINT", 12)  # in levels of even contrast: a quarter of typical detail, and about what noise reaches
 _CHANCE, _PROOF = T("C0", 0.5), T("C1", 0.8)  # correlations that earn no trust, and full trust
-_LONGEST = T("LONG", 16)  # cells, about 4% of a photo's diagonal; more is a false match, or would bend too much
+_LONGEST = T("LONG", 26)  # cells, about 6% of a photo's diagonal; more is a false match, or would bend too much
 _FILL_WINDOWS = (61, 15, 3)  # cells over which trusted flow is spread, to stand in for the rest
 
 

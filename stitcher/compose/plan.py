@@ -30,7 +30,8 @@ from stitcher.records.photo import Raster
 from stitcher.tuning import T
 from stitcher.workers import Workers
 
-_CELLS_PER_PHOTO = T("CELLS", 100_000)
+_CELL_AREA = T("AREA", 25)  # photo pixels, within the bounds below
+_CELLS_PER_PHOTO = (30_000, 100_000)
 _MOST_CELLS = 12_000_000  # of all photos together, which bounds the memory of a large job
 _VISIBLE_ERROR = 0.4  # preview pixels; a pair that fits better than this has no parallax to close
 
@@ -125,7 +126,9 @@ def _reaching(view: Canvas) -> Projection:
 def _cell_width(cameras: Iterable[Camera]) -> float:
     """In photo pixels."""
     areas = [camera.lens.width * camera.lens.height for camera in cameras]
-    return max(1, math.sqrt(np.median(areas) / min(_CELLS_PER_PHOTO, _MOST_CELLS / len(areas))))
+    area = float(np.median(areas))
+    cells = min(float(np.clip(area / _CELL_AREA, *_CELLS_PER_PHOTO)), _MOST_CELLS / len(areas))
+    return max(1, math.sqrt(area / cells))
 
 
 def _sized(corners: Floats, projection: Projection, resolution: float, max_megapixels: float | None) -> Canvas:
@@ -151,7 +154,7 @@ def _seams(
     cell_width: float,
     workers: Workers,
 ) -> tuple[dict[int, list[mending.Edge]], Sheet]:
-    """Moves the borders in `owners` to where they show least, and gives each photo's sides of them, and the plain cells."""
+    """Moves the borders in `owners` to where they show least. Gives each photo's edges, and the plain cells."""
     comparisons: dict[Overlap, Comparison] = {}
 
     def compared(overlap: Overlap) -> Comparison:

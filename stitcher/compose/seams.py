@@ -19,7 +19,8 @@ from stitcher.geometry.canvas import Canvas
 from stitcher.workers import Workers
 
 NOBODY = -1
-_SHORTEST_SEAM = 6  # cells; a shorter one is left where it is
+_STRIDE = 2  # cells between the nodes of the search; costs are blurred, so this loses nothing
+_SHORTEST_SEAM = 4  # nodes; a shorter one is left where it is
 _WALL = 1e5  # the cost of a cell that only one of the two photos covers
 _SLIDE_COST = 0.05  # of moving a seam's end along the picture's edge
 _JUNCTION_COST = 0.5  # times the seam's own cost, of moving it along a third photo, which gets a new neighbour there
@@ -82,27 +83,30 @@ def _independent(overlaps: Sequence[Overlap]) -> Iterator[list[Overlap]]:
 
 def _redrawn(ground: Integers, a: Patch, b: Patch, cost: Floats) -> Mask:
     """Which cells should be a's rather than b's."""
-    theirs = np.pad((ground == a.id) | (ground == b.id), 1)
-    movable = theirs & np.pad(a.covered & b.covered, 1)
-    rim = ~theirs & grid.spread_out(movable, 1)
-    cost = np.pad(cost, 1, "edge")
-    sliding = np.where(np.pad(ground != NOBODY, 1), _JUNCTION_COST * cost, _SLIDE_COST)
-    cost = np.where(movable, cost, np.where(rim, sliding, _WALL)).astype(np.float32)
+    of_a, of_b = ground == a.id, ground == b.id
+    movable = np.pad((of_a | of_b) & a.covered & b.covered, _STRIDE)
+    rim = ~np.pad(of_a | of_b, _STRIDE) & grid.spread_out(movable, _STRIDE)
     box = grid.bounds(movable | rim)
-    path = np.zeros(theirs.shape, bool)
-    for start, end in _seam_ends(np.pad(seam_between(ground, a.id, b.id), 1), rim):
-        x, y = (_cheapest_path(cost[box.slices], start - box[:2], end - box[:2]) + box[:2]).T
-        path[y, x] = True
-    of_a, path = ground == a.id, path[1:-1, 1:-1]
+    if not box.area:
+        return of_a  # type: ignore[no-any-return]
+
+    def nodes(cells: Floats) -> Floats:
+        return cells[box.slices][::_STRIDE, ::_STRIDE]
+
+    cost = nodes(np.pad(cost, _STRIDE, "edge"))
+    sliding = np.where(nodes(np.pad(ground != NOBODY, _STRIDE)), _JUNCTION_COST * cost, _SLIDE_COST)
+    cost = np.where(nodes(movable), cost, np.where(nodes(rim), sliding, _WALL)).astype(np.float32)
+    seam = grid.spread_out(np.pad(seam_between(ground, a.id, b.id), _STRIDE), _STRIDE)
+    paths = [(_cheapest_path(cost, *ends) - 1) * _STRIDE + box[:2] for ends in _seam_ends(nodes(seam), nodes(rim))]
+    path = cv2.polylines(np.zeros(ground.shape, np.uint8), [each.astype(np.int32) for each in paths], False, (1,)) > 0
     if not path.any():
         return of_a  # type: ignore[no-any-return]
-    count, pieces = cv2.connectedComponents((theirs[1:-1, 1:-1] & ~path).view(np.uint8), connectivity=4)
+    count, pieces = cv2.connectedComponents(((of_a | of_b) & ~path).view(np.uint8), connectivity=4)
 
     def tally(cells: Mask) -> Integers:
         return np.bincount(pieces[cells], minlength=count)
 
     # A piece goes to the photo that alone covers some of it, or else to the one that had most of it.
-    of_b = ground == b.id
     needs_a, needs_b = tally(of_a & ~b.covered) > 0, tally(of_b & ~a.covered) > 0
     to_a = np.where(needs_a | needs_b, needs_a, tally(of_a) > tally(of_b))
     for_a = np.where((needs_a & needs_b)[pieces], of_a, to_a[pieces]) & ~path
@@ -111,7 +115,7 @@ def _redrawn(ground: Integers, a: Patch, b: Patch, cost: Floats) -> Mask:
 
 def _seam_ends(seam: Mask, rim: Mask) -> Iterator[tuple[Integers, Integers]]:
     """For each stretch of seam, the two cells (x, y) where it meets the rim. A closed loop has none."""
-    count, stretches = cv2.connectedComponents(grid.spread_out(seam, 1).view(np.uint8))
+    count, stretches = cv2.connectedComponents(np.ascontiguousarray(seam).view(np.uint8))
     for stretch in range(1, count):
         ends = np.argwhere(rim & (stretches == stretch))[:, ::-1]
         if len(ends):
@@ -125,6 +129,6 @@ def _cheapest_path(cost: Floats, start: Integers, end: Integers) -> Integers:
     """Cells (n, 2). OpenCV's intelligent scissors are Dijkstra's search, and take any cost as "gradient magnitude"."""
     scissors = cv2.segmentation.IntelligentScissorsMB()
     scissors.setWeights(0, 0, 1)
-    scissors.applyImageFeatures(None, None, np.ascontiguousarray(cost))  # type: ignore[call-overload]
+    scissors.applyImageFeatures(None, None, cost)  # type: ignore[call-overload]
     scissors.buildMap(start.tolist())
     return scissors.getContour(end.tolist()).reshape(-1, 2)

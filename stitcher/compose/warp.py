@@ -84,16 +84,16 @@ class Warp:
             camera.lens, source, step, cells, points, weight, fringe, gain, layer.keeps_white, touch_up, homography
         )
 
-    def pixels(self, box: Box, out: Pixels | None = None) -> Pixels:
+    def draw(self, box: Box, pixels: Pixels) -> None:
         source, corner = self._source_near(box)
         if self.source_from_canvas is None:
             points = self.enlarged(self.points, box)
             points = points - np.float32(corner) if any(corner) else points
-            pixels = cv2.remap(source, points, None, cv2.INTER_CUBIC, out, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+            cv2.remap(source, points, None, cv2.INTER_CUBIC, pixels, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
         else:
             matrix = _shift(-corner[0], -corner[1]) @ self.source_from_canvas @ _shift(box.left, box.top)
             flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-            pixels = cv2.warpPerspective(source, matrix, (box.width, box.height), out, flags, cv2.BORDER_REPLICATE)
+            cv2.warpPerspective(source, matrix, (box.width, box.height), pixels, flags, cv2.BORDER_REPLICATE)
         cells, gain, touch_up = self.cells_near(box), self.near(self.gain, box), self.near(self.touch_up, box)
         lift = (touch_up - 1) * np.float32(tone.PEDESTAL * np.iinfo(pixels.dtype).max)
         if tone.rolls_off(pixels, gain, self.keeps_white):
@@ -104,7 +104,6 @@ class Warp:
             tone.touch_up(pixels, *(grid.enlarge(field, cells, self.step, box) for field in (touch_up, lift)))
         else:
             tone.scale(pixels, grid.enlarge(touch_up, cells, self.step, box))
-        return pixels  # type: ignore[no-any-return]
 
     def covers(self, box: Box) -> Mask:
         """Which pixels of the box fall on the photo."""

@@ -66,7 +66,10 @@ class Raster:
 
     def from_photo(self, points: Floats) -> Floats:
         """Photo coordinates (..., 2) as coordinates in `pixels`."""
-        return (points - np.array(self.origin, points.dtype)) / self.step
+        here: Floats = points * (1 / self.step)
+        for axis, origin in enumerate(self.origin):  # ten times as fast as broadcasting along an axis of two
+            here[..., axis] -= origin / self.step
+        return here
 
     def to_photo(self, points: Floats) -> Floats:
         return points.astype(float) * self.step + self.origin

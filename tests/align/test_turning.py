@@ -5,6 +5,10 @@ import numpy as np
 import pytest
 
 import stitcher
+from stitcher.align.initialise import trusted_tree
+from stitcher.align.lenses import LensKit
+from stitcher.align.ring import closing_lenses
+from stitcher.geometry.lens import Lens
 from stitcher.geometry.rotation import unit
 from tests.scenes import photograph, rotation, sphere_world
 from tests.truth import shape_px, stitched, tilt_degrees
@@ -154,3 +158,19 @@ def test_a_ring_of_fisheye_views_closes(size, fov, circle):
         assert np.linalg.norm(errors, axis=1).max() * focal < 0.5
     picture = panorama.to_array(alpha=True)
     assert np.percentile(picture[picture[..., 3] > 0, :3].max(1), 0.05) > 15  # none of the black surround shows
+
+
+@pytest.mark.parametrize("projection", ["planar", "panini"])
+def test_a_ring_is_not_forced_onto_a_plane(projection):
+    with pytest.raises(stitcher.StitchError, match="too wide"):
+        stitched([photograph(sphere_world(), yaw, fov=80) for yaw in range(0, 360, 45)], projection=projection)
+
+
+@pytest.mark.parametrize("wrong_by", [0.75, 1.3])
+def test_a_ring_gives_the_focal_length_that_closes_it(wrong_by):
+    views = hand_held(sphere_world(), [(yaw, 0) for yaw in range(0, 360, 36)])
+    panorama = stitched(views)
+    tree = trusted_tree(links := panorama.alignment.links)
+    kit = LensKit(panorama.photos, [0] * 10, [Lens(480, 360, views[0].focal * wrong_by)], [True])
+    suspects = [link for link in links if link.key not in {each.key for _, _, each in tree}]
+    assert closing_lenses(kit, tree, suspects).lenses[0].focal == pytest.approx(views[0].focal, rel=0.015)
