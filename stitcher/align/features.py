@@ -8,7 +8,6 @@ import numpy as np
 from stitcher.arrays import Floats
 from stitcher.rasters import fitted
 from stitcher.records.photo import Raster
-from stitcher.tuning import T
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class Effort:
     equalise: bool  # lifts faint detail in shadows, snow and sky
 
 
-QUICK = Effort(pixels=int(T("FP", 56_000)), features=int(T("FN", 400)), contrast=0.02, equalise=False)
+QUICK = Effort(pixels=56_000, features=400, contrast=0.02, equalise=False)
 THOROUGH = Effort(pixels=300_000, features=2000, contrast=0.01, equalise=True)
 
 _ORB_PIXELS = 8  # times as many: SIFT doubles each side itself, and ORB is cheap

@@ -7,7 +7,7 @@ import numpy as np
 from stitcher.align.bundle import FOCAL, SHIFT_X, SHIFT_Y, A, B, C
 from stitcher.align.fit import Fit
 
-_LENS_LADDER = ((FOCAL,), (FOCAL, B), (FOCAL, B, A), (FOCAL, B, A, C))
+_LENS_LADDER: tuple[tuple[int, ...], ...] = ((FOCAL,), (FOCAL, B), (FOCAL, B, A), (FOCAL, B, A, C))
 _TERM_MUST_GAIN = 0.93  # a term is kept if it brings the held-out error below this share
 _FOLDS = 4
 

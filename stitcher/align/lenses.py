@@ -115,14 +115,12 @@ def _zoom(link: Pair, a: Photo, b: Photo) -> float:
 def _misfits(link: Pair, photos: Mapping[int, Photo], zooms: Mapping[int, float], focals: Floats) -> Floats:
     """For each focal length: how far, in pixels, the best pure turn is from the pair's points."""
     points = link.points.spread(_POINTS_PER_VOTER)
-    rays_a, rays_b = (
-        unit(
-            Lens(photos[id].width, photos[id].height, focals[:, None] * zooms[id]).unproject(
-                np.broadcast_to(seen, (len(focals), *seen.shape))
-            )
-        )
-        for id, seen in ((link.a, points.in_a), (link.b, points.in_b))
-    )
+
+    def rays(photo: Photo, seen: Floats) -> Floats:
+        lenses = Lens.stack([Lens(photo.width, photo.height, focal * zooms[photo.id]) for focal in focals])
+        return unit(lenses.unproject(seen))
+
+    rays_a, rays_b = rays(photos[link.a], points.in_a), rays(photos[link.b], points.in_b)
     turned = rays_a @ best_rotation(rays_a, rays_b).swapaxes(1, 2)
     gaps = np.linalg.norm(turned / turned[..., 2:] - rays_b / rays_b[..., 2:], axis=-1)
     misfits: Floats = gaps.mean(1) * focals + 0.05  # the floor keeps ratios of perfect fits near 1

@@ -72,13 +72,13 @@ def _line_planes(image: Raster, camera: Camera, down: Floats) -> Floats:
     shortest = round(_SHORTEST_LINE * np.hypot(*grey.shape))
     # Specks of foliage would line up by chance, and take most of the time.
     _, pieces, sizes, _ = cv2.connectedComponentsWithStats(edges)
-    edges[sizes[pieces, cv2.CC_STAT_HEIGHT] < shortest] = 0
+    edges[(sizes[:, cv2.CC_STAT_HEIGHT] < shortest).take(np.asarray(pieces))] = 0
     lines = cv2.HoughLinesP(edges, 1, np.radians(0.5), shortest * 2 // 3, minLineLength=shortest, maxLineGap=2)
     if lines is None:
         return np.zeros((0, 3))
     ends = camera.world_from_photo(image.to_photo(_on_edge(lines.reshape(-1, 2, 2), np.abs(across))))
     planes = unit(np.cross(ends[:, 0], ends[:, 1]))
-    return planes[np.abs(planes @ down) < _MOST_LEAN]
+    return planes.compress(np.abs(planes @ down) < _MOST_LEAN, axis=0)
 
 
 def _on_edge(lines: Floats, strength: Floats) -> Floats:

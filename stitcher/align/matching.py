@@ -10,9 +10,10 @@ from stitcher.arrays import Floats, Integers, Mask
 from stitcher.records.alignment import Matches
 from stitcher.workers import Workers
 
-_KD_TREES = {"algorithm": 1, "trees": 2}
-_LSH = {"algorithm": 6, "table_number": 6, "multi_probe_level": 1}
-_SEARCH = {"checks": 32}
+_Parameters = dict[str, bool | int | float | str]
+_KD_TREES: _Parameters = {"algorithm": 1, "trees": 2}
+_LSH: _Parameters = {"algorithm": 6, "table_number": 6, "multi_probe_level": 1}
+_SEARCH: _Parameters = {"checks": 32}
 _NEIGHBOURS = 8  # the feature itself, its sightings in a few other photos, and a stranger to compare them with
 
 
@@ -34,7 +35,7 @@ def match(
     def search(photo: int) -> Integers:
         first, end = np.searchsorted(owners, [photo, photo + 1])
         nearest, distances = index.knnSearch(descriptors[first:end], _NEIGHBOURS, params=_SEARCH)
-        seen_in = np.where(nearest >= 0, owners[nearest], photo)  # LSH may find too few
+        seen_in = np.where(nearest >= 0, owners.take(np.asarray(nearest)), photo)  # LSH may find too few
         distances = np.where(nearest >= 0, distances if binary else np.sqrt(distances), 0)
         is_nearest, passed = _ratio_test(seen_in, distances, ratio)
         query, rank = np.nonzero(is_nearest & (seen_in != photo))

@@ -29,7 +29,7 @@ def closing_lenses(kit: LensKit, tree: Tree, suspects: Sequence[Pair]) -> LensKi
     closes = (strengths > _LEAST_LEVER) & (np.abs(changes) < _MOST_CHANGE) & (left < _MOST_LEFT)
     if not closes.any():
         return None
-    best = max(np.flatnonzero(closes), key=lambda k: suspects[k].agreement)
+    best = max(np.flatnonzero(closes).tolist(), key=lambda k: suspects[k].agreement)
     # The gap is not quite linear in the change, so a second step follows.
     gap = _gaps(_zoomed(kit, changes[best]), tree, [suspects[best]])[0]
     return _zoomed(kit, changes[best] - gap @ levers[best] / strengths[best] ** 2)

@@ -44,7 +44,7 @@ def track(a: Raster, b: Raster, guess: Guess) -> Tracks:
         shared &= grid.sample(b.opaque.view(np.uint8), in_b) > 0
     inner = grid.shrunk(shared, _WINDOW // 2 + 2, edge=False)
     fixed = even_contrast(a.pixels[box.slices])
-    moving = even_contrast(cv2.remap(b.pixels, in_b, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE))  # type: ignore[call-overload]
+    moving = even_contrast(cv2.remap(b.pixels, in_b, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE))
     starts = _corners(fixed, inner)
     if not len(starts):
         return Tracks(Matches(), 0)

@@ -10,19 +10,22 @@ from stitcher.compose.mixture import chance_of_change
 from stitcher.compose.parallax import Flow, flow_between, length
 from stitcher.compose.patches import Patch
 from stitcher.rasters import grey_of
-from stitcher.tuning import T
 
 # What one cell of seam costs, in grey levels of difference.
-_LENGTH_COST = T("LEN", 1.0)
-_CHANGE_COST = T("CHG", 30)
-_FLOW_COST = T("FLOW", 0.3)  # for each cell that must be closed: displacement bends lines
-_SHEAR_COST = T(
-    "SHEAR", 20
-)  # for each cell by which the flow changes from cell to cell: a smooth field cannot follow it
-_OFF_CENTRE_COST = T("OFF", 3)  # at a photo's edge, where it is least sharp
-_BORDER_COST = T("BORD", 30)  # at a photo's very edge, where nothing can be measured or blended
+_LENGTH_COST = 1.0
+_CHANGE_COST = 30
+_FLOW_COST = 0.3  # for each cell that must be closed: displacement bends lines
+_SHEAR_COST = 20  # for each cell by which the flow changes from cell to cell: a smooth field cannot follow it
+_OFF_CENTRE_COST = 3  # at a photo's edge, where it is least sharp
+_BORDER_COST = 30  # at a photo's very edge, where nothing can be measured or blended
 _BORDER_CELLS = 5
-_LEAST_DETAIL = 7  # grey levels across three cells
+_COST_BLUR = (5, 5)  # cells; keeps the whole width of a blend off what is costly
+# Detail is the range of grey levels across three cells.
+_LEAST_DETAIL = 7  # below this there is only grain
+_CLEAR_DETAIL = 10  # from this on, a displacement would be seen
+_SLOPE_ALLOWANCE = 0.05  # per level of detail: the share by which a difference may be larger, and still be no change
+_BROAD_WINDOW = (41, 41)  # cells
+_MOST_BROAD = 20  # grey levels; more is a thing that moved, and must not leak into its surroundings
 
 
 @dataclass(frozen=True)
@@ -36,24 +39,24 @@ class Comparison:
 def compare(a: Patch, b: Patch, with_flow: bool) -> Comparison:
     shared = a.covered & b.covered
     if not shared.any():
-        return Comparison(*np.ones((2, *shared.shape), np.float32), shared, None)
+        return Comparison(np.ones(shared.shape, np.float32), np.ones(shared.shape, np.float32), shared, None)
     flow = flow_between(grey_of(a.colour), grey_of(b.colour), shared) if with_flow else None
     in_a, in_b = (a.colour, b.colour) if flow is None else flow.met(a.colour, b.colour)
     channels = np.atleast_3d(in_a).shape[2]
     squares = _squared_difference(in_a, in_b, shared)
     slope_a, slope_b = _range(grey_of(in_a)), _range(grey_of(in_b))
     slope = cv2.min(slope_a, slope_b)  # along an edge that both show, the least misalignment makes a large difference
-    changed = np.zeros(shared.shape, np.float32)
-    changed[shared] = chance_of_change((squares / (1 + slope * np.float32(T("SLOPE", 0.05))) ** 2)[shared], channels)
+    changed: Floats = np.zeros(shared.shape, np.float32)
+    changed[shared] = chance_of_change((squares / (1 + slope * np.float32(_SLOPE_ALLOWANCE)) ** 2)[shared], channels)
     changed = cv2.blur(changed, (3, 3))
-    cost = np.sqrt(squares / channels) * T("DIFF", 1) + _CHANGE_COST * changed
+    cost: Floats = np.sqrt(squares / channels) + _CHANGE_COST * changed
     if flow is not None:
-        texture = np.minimum(slope * np.float32(0.1), 1)
+        texture = np.minimum(slope / np.float32(_CLEAR_DETAIL), 1)
         shear = _range(flow.shifts)
         cost += texture * (_FLOW_COST * length(flow.shifts) + _SHEAR_COST / 2 * length(shear))
-    cost = cv2.blur(cv2.dilate(cost * shared, np.ones((3, 3), np.uint8)), (int(T("BLUR", 5)),) * 2)
+    cost = cv2.blur(cv2.dilate(cost * shared, np.ones((3, 3), np.uint8)), _COST_BLUR)
     cost += _LENGTH_COST + _OFF_CENTRE_COST * (1 - np.minimum(a.centrality(), b.centrality())) ** 2
-    room = cv2.distanceTransform(shared.view(np.uint8), cv2.DIST_L2, 3)
+    room: Floats = cv2.distanceTransform(shared.view(np.uint8), cv2.DIST_L2, 3)
     if flow is not None:
         room -= length(flow.shifts) / 2
     cost += _BORDER_COST * np.clip(1 - room / _BORDER_CELLS, 0, 1)
@@ -68,8 +71,7 @@ def _range(values: Floats) -> Floats:
 def _squared_difference(a: Pixels, b: Pixels, shared: Mask) -> Floats:
     """Summed over the channels, less the broad difference that the touch-up will close anyway."""
     difference = cv2.subtract(a, b, mask=shared.view(np.uint8), dst=np.zeros(a.shape, np.float32), dtype=cv2.CV_32F)
-    window = (41, 41)
-    broad = np.atleast_3d(cv2.blur(difference.clip(-20, 20), window))
-    local = np.atleast_3d(difference) - broad / (cv2.blur(shared.astype(np.float32), window)[..., None] + 1e-3)
+    broad = np.atleast_3d(cv2.blur(difference.clip(-_MOST_BROAD, _MOST_BROAD), _BROAD_WINDOW))
+    local = np.atleast_3d(difference) - broad / (cv2.blur(shared.astype(np.float32), _BROAD_WINDOW)[..., None] + 1e-3)
     squares: Floats = (local * local) @ np.ones(local.shape[2], np.float32)
     return squares

@@ -99,7 +99,7 @@ def _sample(a: Patch, b: Patch) -> _Samples | None:
     window = (_BLUR, _BLUR)
     usable = a.covered & b.covered
     for patch in (a, b):
-        usable &= cv2.inRange(patch.colour, (0,) * 4, (_BRIGHTEST,) * 4) > 0  # type: ignore[call-overload]
+        usable &= cv2.inRange(patch.colour, (0,) * 4, (_BRIGHTEST,) * 4) > 0
     cells = np.flatnonzero(grid.shrunk(usable, _BLUR // 2, edge=False))
     if len(cells) < _SAMPLES // 4:
         return None

@@ -32,8 +32,8 @@ def spread(points: Floats, places: Floats, values: Floats, weights: Floats, leve
     """A field at `points` that takes the values (k, channels) at places (k, 2) along a line, and fades away from it.
 
     Each level, the widest first, adds a blur of what the wider ones left over. So the mean of a difference is spread
-    far and its detail stays near, as in multi-band blending. Level L reaches about 3 · 2ᴸ cells. A weight of 1 is one
-    cell's length of line that is fully trusted.
+    far and its detail stays near, as in multi-band blending. Level L reaches about 3 · 2ᴸ cells. A weight is the
+    length, in photo pixels, of the line that a place stands for; less if it is not fully trusted.
     """
     frame = as_field(points, points)
     places = frame.from_photo(places.astype(np.float32))
@@ -43,8 +43,11 @@ def spread(points: Floats, places: Floats, values: Floats, weights: Floats, leve
         size, cells = 2**level, whole.reduced(2**level)
         x, y = ((places + 0.5) // size).astype(int).clip(0, (cells.width - 1, cells.height - 1)).T
         left_over = np.column_stack([values - grid.sample(field, places).reshape(values.shape), np.ones(len(values))])
-        sums = [np.bincount(y * cells.width + x, column * weights / size, cells.area) for column in left_over.T]
-        sheet = np.stack(sums, -1).reshape(cells.height, cells.width, -1).astype(np.float32)
+        sums = [
+            np.bincount(y * cells.width + x, column * weights / (size * frame.step), cells.area)
+            for column in left_over.T
+        ]
+        sheet: Floats = np.stack(sums, -1).reshape(cells.height, cells.width, -1).astype(np.float32)
         sheet = cv2.GaussianBlur(sheet, (0, 0), _SIGMA, borderType=cv2.BORDER_CONSTANT)
         # A trusted line leaves a density of 0.27 on itself: there the band takes 3/4 of what is left.
         band = sheet[..., :-1] / (sheet[..., -1:] + 0.09)

@@ -101,8 +101,8 @@ def _extent(camera: Camera, projection: Projection) -> Floats:
     points = projection.plane_from_world(_sights(camera))
     middle, reach = points[0].copy(), np.array(projection.reach)
     if not np.isfinite(reach).all():
-        reach = _FLAT_REACH * camera.lens.diagonal / camera.resolution
-        points = points.clip(camera.position[:2] - reach, camera.position[:2] + reach)
+        farthest = _FLAT_REACH * camera.lens.diagonal / camera.resolution
+        points = points.clip(middle - farthest, middle + farthest)
     elif projection.wraps:
         points[:, 0] = (points[:, 0] - middle[0] + np.pi) % (2 * np.pi) - np.pi + middle[0]
         for side in (-1, 1):

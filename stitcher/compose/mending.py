@@ -1,7 +1,7 @@
 """Closes what is left at the seams. Each photo goes halfway to meet its neighbour, in place and in colour."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -14,13 +14,11 @@ from stitcher.compose.seams import seam_between
 from stitcher.compose.tone import PEDESTAL
 from stitcher.geometry import grid
 from stitcher.records.photo import Photo, Raster
-from stitcher.tuning import T
 
 _FIELD_CELLS = 128  # along the diagonal
-_COLOUR_LEVELS = (3, 3, 2, 1, 0)  # see `fields.spread`
-_DISPLACEMENT_LEVELS = (3, 3, 2, 1, 0)[: int(T("DL", 5))]
+_LEVELS = (3, 3, 2, 1, 0)  # see `fields.spread`
 _COLOUR_WINDOW = (5, 5)  # cells
-_LEAST_TRUST = T("LT", 0.1)  # in flow that was only filled in from around
+_LEAST_TRUST = 0.1  # in flow that was only filled in from around
 
 
 @dataclass(frozen=True)
@@ -72,21 +70,17 @@ def edges_of(a: Patch, b: Patch, ground: Integers, comparison: Comparison, cell:
 def touch_up(photo: Photo, edges: Sequence[Edge]) -> Raster | None:
     if not edges:
         return None
-    points, log_gains = _spread(photo, edges, "log_gains", "colour_trust", _COLOUR_LEVELS)
-    return as_field(points, np.exp(log_gains))
+    field = _spread(photo, [(edge.places, edge.log_gains, edge.colour_trust) for edge in edges])
+    return replace(field, pixels=np.exp(field.pixels))
 
 
 def displacement(photo: Photo, edges: Sequence[Edge]) -> Raster | None:
     if not any(edge.shifts.any() for edge in edges):
         return None
-    return as_field(*_spread(photo, edges, "shifts", "shift_trust", _DISPLACEMENT_LEVELS))
+    return _spread(photo, [(edge.places, edge.shifts, edge.shift_trust) for edge in edges])
 
 
-def _spread(
-    photo: Photo, edges: Sequence[Edge], value: str, trust: str, levels: Sequence[int]
-) -> tuple[Floats, Floats]:
+def _spread(photo: Photo, samples: Sequence[tuple[Floats, Floats, Floats]]) -> Raster:
     points = field_points(photo, _FIELD_CELLS)
-    places, values, weights = (
-        np.concatenate([getattr(edge, name) for edge in edges]) for name in ("places", value, trust)
-    )
-    return points, spread(points, places, values, weights / (points[0, 1, 0] - points[0, 0, 0]), levels)
+    places, values, trust = map(np.concatenate, zip(*samples, strict=True))
+    return as_field(points, spread(points, places, values, trust, _LEVELS))

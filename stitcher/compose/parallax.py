@@ -8,13 +8,12 @@ import numpy as np
 from stitcher.arrays import Floats, Mask, Pixels
 from stitcher.contrast import MIDDLE, even_contrast
 from stitcher.geometry import grid
-from stitcher.tuning import T
 
 _LEAST_SIDE = 48  # cells; a thin overlap is padded, or DIS's pyramid would have too few levels
-_WINDOW = (int(T("WIN", 7)),) * 2  # cells over which the two photos are compared
-_FAINT_DETAIL = T("FAINT", 12)  # in levels of even contrast: a quarter of typical detail, and about what noise reaches
-_CHANCE, _PROOF = T("C0", 0.5), T("C1", 0.8)  # correlations that earn no trust, and full trust
-_LONGEST = T("LONG", 26)  # cells, about 6% of a photo's diagonal; more is a false match, or would bend too much
+_WINDOW = (7, 7)  # cells over which the two photos are compared
+_FAINT_DETAIL = 12  # in levels of even contrast: a quarter of typical detail, and about what noise reaches
+_CHANCE, _PROOF = 0.5, 0.8  # correlations that earn no trust, and full trust
+_LONGEST = 26  # cells, about 6% of a photo's diagonal; more is a false match, or would bend too much
 _FILL_WINDOWS = (61, 15, 3)  # cells over which trusted flow is spread, to stand in for the rest
 
 
@@ -35,8 +34,8 @@ def flow_between(grey_a: Pixels, grey_b: Pixels, shared: Mask) -> Flow:
     inner = grid.shrunk(shared, 1)
     a, b = (np.where(inner, even_contrast(grey), np.uint8(MIDDLE)) for grey in (grey_a, grey_b))
     finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    finder.setFinestScale(int(T("FINE", 0)))
-    finder.setVariationalRefinementIterations(int(T("VAR", 3)))
+    finder.setFinestScale(0)
+    finder.setVariationalRefinementIterations(3)
     padded = [
         np.pad(image, [(0, max(0, _LEAST_SIDE - side)) for side in shared.shape], constant_values=MIDDLE)
         for image in (a, b)

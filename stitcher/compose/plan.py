@@ -27,10 +27,9 @@ from stitcher.rasters import values_at
 from stitcher.records.alignment import Alignment, Preview
 from stitcher.records.composition import Composition, Layer
 from stitcher.records.photo import Raster
-from stitcher.tuning import T
 from stitcher.workers import Workers
 
-_CELL_AREA = T("AREA", 25)  # photo pixels, within the bounds below
+_CELL_AREA = 25  # photo pixels, within the bounds below
 _CELLS_PER_PHOTO = (30_000, 100_000)
 _MOST_CELLS = 12_000_000  # of all photos together, which bounds the memory of a large job
 _VISIBLE_ERROR = 0.4  # preview pixels; a pair that fits better than this has no parallax to close

@@ -15,15 +15,14 @@ from stitcher.compose.patches import Patch
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.rotation import unit
 from stitcher.records.composition import Exposure
-from stitcher.tuning import T
 
 _HIGHLIGHTS = 0.02  # share of a photo's values that may be rolled off
 _BURNT = 248
 # What a photo bears, as log gains on its stored values; 0.3 is about a stop.
 _MOST_GAIN = 0.2
 _MOST_TINT = 0.03
-_SLACK = T("SLACK", 0.03)  # up beyond its headroom, or down if it is burnt out
-_REACH = T("REACH", 0.3)  # of a photo's diagonal: the deviation of the kernel that smooths the field
+_SLACK = 0.03  # up beyond its headroom, or down if it is burnt out
+_REACH = 0.3  # of a photo's diagonal: the deviation of the kernel that smooths the field
 
 
 def highlight_level(patch: Patch) -> float:

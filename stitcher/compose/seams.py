@@ -110,7 +110,7 @@ def _redrawn(ground: Integers, a: Patch, b: Patch, cost: Floats) -> Mask:
     needs_a, needs_b = tally(of_a & ~b.covered) > 0, tally(of_b & ~a.covered) > 0
     to_a = np.where(needs_a | needs_b, needs_a, tally(of_a) > tally(of_b))
     for_a = np.where((needs_a & needs_b)[pieces], of_a, to_a[pieces]) & ~path
-    return for_a | path & grid.spread_out(for_a, 1)  # type: ignore[no-any-return]
+    return for_a | path & grid.spread_out(for_a, 1)
 
 
 def _seam_ends(seam: Mask, rim: Mask) -> Iterator[tuple[Integers, Integers]]:

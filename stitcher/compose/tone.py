@@ -4,14 +4,13 @@ import cv2
 import numpy as np
 
 from stitcher.arrays import Floats, Pixels
-from stitcher.tuning import T
 
 # A pixel's distance from white may shrink, or in a burnt-out photo grow, by at most this factor, whatever the gain.
 # So highlights keep their order, white stays white, and everything darker is left to the gain alone.
-_HEADROOM_CHANGE = T("HEAD", 2.0)
+_HEADROOM_CHANGE = 2.0
 # A touch-up multiplies a value's distance from this far below black, as a share of white. Measured in a highlight and
 # applied to a shadow beside it, a plain difference would be haze; the other way round, a plain ratio would be a stain.
-PEDESTAL = T("PED", 0.25)
+PEDESTAL = 0.25
 
 
 def scale(pixels: Pixels, gain: Floats) -> None:

@@ -62,7 +62,7 @@ class Warp:
         layer_from_coarse = small.matrix @ np.linalg.inv(coarse.matrix)
         matrix = _shift(-layer.cells.left - placement.turn, -layer.cells.top) @ layer_from_coarse @ _shift(*cells[:2])
         weight, fringe = (
-            cv2.warpAffine(np.float32(field), matrix[:2], (cells.width, cells.height), flags=_LINEAR_BACKWARD)
+            cv2.warpAffine(field.astype(np.float32), matrix[:2], (cells.width, cells.height), flags=_LINEAR_BACKWARD)
             for field in (layer.weight, layer.fringe)
         )
         points = photo_map(camera, coarse, cells, layer.displacement)
@@ -88,8 +88,8 @@ class Warp:
         source, corner = self._source_near(box)
         if self.source_from_canvas is None:
             points = self.enlarged(self.points, box)
-            points = points - np.float32(corner) if any(corner) else points
-            cv2.remap(source, points, None, cv2.INTER_CUBIC, pixels, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+            points = points - np.array(corner, np.float32) if any(corner) else points
+            cv2.remap(source, points, None, cv2.INTER_CUBIC, pixels, cv2.BORDER_REPLICATE)
         else:
             matrix = _shift(-corner[0], -corner[1]) @ self.source_from_canvas @ _shift(box.left, box.top)
             flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP

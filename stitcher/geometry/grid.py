@@ -34,13 +34,13 @@ def enlarge(field: Floats, cells: Box, size: int, box: Box) -> Floats:
 def sample(field: Floats, points: Floats) -> Floats:
     """A field interpolated at points (n, 2) or (m, n, 2)."""
     grid = np.asarray(points if points.ndim == 3 else points[None], np.float32)
-    values: Floats = cv2.remap(field, grid, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    values: Floats = cv2.remap(field, grid, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     return values if points.ndim == 3 else values[0]
 
 
 def within(points: Floats, width: float, height: float) -> Mask:
     """Which points of a grid (m, n, 2) fall on an image of this size."""
-    return cv2.inRange(points, (-0.5, -0.5), (width - 0.5, height - 0.5)) > 0  # type: ignore[call-overload, no-any-return]
+    return cv2.inRange(points, (-0.5, -0.5), (width - 0.5, height - 0.5)) > 0
 
 
 def bounds(mask: Mask) -> Box:

@@ -64,7 +64,7 @@ class Lens(NamedTuple):
     def unproject(self, pixels: Floats) -> Floats:
         """Rays (..., 3) of pixels (..., 2): at depth 1, or for a fisheye of length 1."""
         x, y = pixels[..., 0] - self.centre[0], pixels[..., 1] - self.centre[1]
-        scale = self.focal
+        scale: Floats | float = self.focal
         if self._distorts:
             seen = radius = self._radius(x, y)
             for _ in range(_NEWTON_STEPS):
@@ -107,8 +107,8 @@ class Lens(NamedTuple):
 
     def stepped(self, step: Floats) -> "Lens":
         """The lens after a change to the six parameters of `derivatives`."""
-        others = (float(value + change) for value, change in zip(self[3:8], step[1:], strict=True))
-        return Lens(self.width, self.height, float(self.focal * np.exp(step[0])), *others, *self[8:])  # type: ignore[arg-type]
+        a, b, c, shift_x, shift_y = (step[1:] + self[3:8]).tolist()
+        return self._replace(focal=float(self.focal * np.exp(step[0])), a=a, b=b, c=c, shift_x=shift_x, shift_y=shift_y)
 
     def outline(self, per_side: int) -> Floats:
         """Points (4 · per_side, 2) along the edge of the image, clockwise from its top left corner."""
