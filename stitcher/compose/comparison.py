@@ -54,7 +54,7 @@ def compare(a: Patch, b: Patch, with_flow: bool) -> Comparison:
         texture = np.minimum(slope / np.float32(_CLEAR_DETAIL), 1)
         shear = _range(flow.shifts)
         cost += texture * (_FLOW_COST * length(flow.shifts) + _SHEAR_COST / 2 * length(shear))
-    cost = cv2.blur(cv2.dilate(cost * shared, np.ones((3, 3), np.uint8)), _COST_BLUR)
+    cv2.blur(cv2.dilate(cost * shared, np.ones((3, 3), np.uint8)), _COST_BLUR, dst=cost)
     cost += _LENGTH_COST + _OFF_CENTRE_COST * (1 - np.minimum(a.centrality(), b.centrality())) ** 2
     room: Floats = cv2.distanceTransform(shared.view(np.uint8), cv2.DIST_L2, 3)
     if flow is not None:

@@ -76,7 +76,7 @@ def ransac(
             fit = _optimise(estimator, _Fit(models[winner], errors[winner], costs[winner]), limit)
             if best is None or fit.cost < best.cost:
                 best = fit
-                needed = min(max_rounds, _rounds_needed(estimator, np.count_nonzero(fit.errors < limit)))
+                needed = min(max_rounds, _rounds_needed(estimator, int(np.count_nonzero(fit.errors < limit))))
     if best is None:
         return None
     for _ in range(FINAL_STEPS):
