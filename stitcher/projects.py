@@ -6,14 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from stitcher.compose.alone import alone
 from stitcher.compose.framing import canvas_within, extent_of
 from stitcher.errors import StitchError
 from stitcher.files.pto.read import Project
 from stitcher.geometry.canvas import Canvas
 from stitcher.options import Options
+from stitcher.records.composition import Composition
 
 _FIXED_BY_PROJECT = ("mode", "lens", "fov")
-_EMPTIEST = 1000  # canvas area per photo area; planning takes memory in proportion
+_EMPTIEST = 200  # canvas area per photo area; planning takes memory in proportion
 
 
 def view_of(project: Project, options: Options, name: str) -> Canvas | None:
@@ -32,6 +34,11 @@ def unused(project: Project, options: Options, name: str) -> Sequence[str]:
     if project.alignment.motion.mode == "flat" and options.projection not in ("auto", "planar"):
         names.append("projection")
     return [f"{name} sets the geometry, so these options have no effect: {', '.join(names)}."] if names else []
+
+
+def check_shown(composition: Composition, name: str) -> None:
+    if not any(alone(layer, composition) for layer in composition.layers):
+        raise StitchError(f"No photo of {name} lies within its canvas and crop. Fit the panorama in Hugin's preview.")
 
 
 def _check_spread(project: Project, view: Canvas, name: str) -> None:

@@ -16,7 +16,8 @@ def filled(polygons: Iterable[Floats], width: int, height: int) -> Mask:
     """The pixels that lie in any of the polygons, or on its outline."""
     sheet = np.zeros((height, width), np.uint8)
     for polygon in polygons:
-        cv2.fillPoly(sheet, [np.rint(polygon * 2**_FRACTION_BITS).astype(np.int32)], (1,), cv2.LINE_4, _FRACTION_BITS)
+        corners = np.rint(polygon * 2**_FRACTION_BITS).clip(-(2**30), 2**30).astype(np.int32)
+        cv2.fillPoly(sheet, [corners], (1,), cv2.LINE_4, _FRACTION_BITS)
     return sheet.view(bool)
 
 

@@ -82,7 +82,7 @@ def test_enblend_takes_our_layers(solved, tmp_path):
     ("panorama", "image"),
     [
         ("f2 w801 h281 v112", "a0.01 b-0.03 c0.02 d7 e-11"),
-        ("f1 w801 h300 v360 S100,700,21,280", "y170 p5 r100"),
+        ("f1 w801 h300 v360 S100,700,21,280", "y130 p5 r100"),
         ("f0 w900 h700 v100", "TrX0.2 TrY-0.1 TrZ0.3 y8 p-5 r3"),
         ("f2 w900 h450 v360", "TrX0.2 TrY-0.1 TrZ0.15 Tpy25 Tpp-70 y20 p-65 r3"),
         ("f2 w900 h450 v360", "f3 v150 b-0.02 d3 y10 p20 r30"),

@@ -10,6 +10,7 @@ from PIL import Image
 
 import stitcher
 from stitcher import StitchError
+from stitcher.album import Album
 from stitcher.geometry.polygons import filled, outlines
 from stitcher.records.photo import Raster
 from tests import scenes
@@ -105,9 +106,10 @@ def test_layers_replace_only_earlier_layers(tmp_path):
     Image.new("L", (1, 1)).save(folder / "layer0001.tif")
     with pytest.raises(StitchError, match=r"layer0001.tif exists, and stitch did not write it"):
         two.save_layers(folder)
+    unread = replace(two, album=Album(two.photos))
     (tmp_path / "1.jpg").write_bytes(b"damaged")
     with pytest.raises(StitchError, match=r"1.jpg cannot be read"):
-        two.save_layers(tmp_path / "new")
+        unread.save_layers(tmp_path / "new")
     assert not (tmp_path / "new").exists()
 
 

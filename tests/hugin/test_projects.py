@@ -83,6 +83,12 @@ def test_photos_may_cross_the_edge_of_a_full_circle(tmp_path, yaw):
     assert [np.count_nonzero(each[200, :, 3]) for each in (*layers, panorama.to_array(alpha=True))] == [200, 200, 300]
 
 
+def test_a_canvas_that_shows_no_photo_is_refused(tmp_path):
+    tools.row(tmp_path)
+    with pytest.raises(StitchError, match=r"No photo of .*given\.pto lies within"):
+        stitcher.stitch([tools.project(tmp_path, ["y120", "y150"])])
+
+
 def test_options_reframe_a_project(tmp_path):
     tools.row(tmp_path)
     path = tools.project(tmp_path, THREE, "f2 w800 h280 v112 S100,700,40,240")

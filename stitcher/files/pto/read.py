@@ -124,17 +124,20 @@ def _camera(line: Line) -> Camera:
         )
     if line.real("g", 0) or line.real("t", 0):
         raise line.error("shear (g and t) is not supported", "In Hugin, set both to 0 and optimise again.")
-    width, fisheye = line.whole("w"), kind != hugin.RECTILINEAR
+    width, height, fisheye = line.whole("w"), line.whole("h"), kind != hugin.RECTILINEAR
     degrees = line.real("v", low=_NARROWEST, high=360 if fisheye else 179)
     focal = width / hugin.span_of(hugin.lens_projection(fisheye), degrees)
     a, b, c = (line.real(key, 0, -_LARGEST_TERM, _LARGEST_TERM) for key in "abc")
-    lens = Lens(width, line.whole("h"), focal, a, b, c, line.real("d", 0), line.real("e", 0), fisheye)
-    position = hugin.POSITION_SIGNS * [line.real(key, 0.0) for key in ("TrX", "TrY", "TrZ")]
+    if a + b + c >= 1:
+        raise line.error("the lens terms a, b and c turn the photo inside out", "Reset them in Hugin.")
+    lens = Lens(width, height, focal, a, b, c, line.real("d", 0, -width, width), line.real("e", 0, -height, height))
+    lens = lens._replace(fisheye=fisheye, circle=masks.circle_of(line, lens))
+    position = hugin.POSITION_SIGNS * [line.real(key, 0.0, -MAX_PHOTOS, MAX_PHOTOS) for key in ("TrX", "TrY", "TrZ")]
     normal = hugin.rotation_of(line.real("Tpy", 0), line.real("Tpp", 0), 0)[2]
     if position @ normal > 1 - _NEAREST_SUBJECT:
         raise line.error("the camera has moved onto or through the subject's plane", "Optimise it again in Hugin.")
     rotation = hugin.rotation_of(*(line.real(key) for key in "ypr"))
-    return Camera(lens._replace(circle=masks.circle_of(line, lens)), rotation, position, normal)
+    return Camera(lens, rotation, position, normal)
 
 
 def _pairs(script: Script, photos: dict[int, Photo], cameras: dict[int, Camera]) -> list[Pair]:

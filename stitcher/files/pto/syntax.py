@@ -101,7 +101,7 @@ def parse(text: str, name: str) -> Script:
         elif head and not head.startswith("#"):
             line, remark = Line(name, number, remark=remark), ""
             if len(head) > 1 or head not in _KINDS:
-                raise line.error(f"no line of a Hugin project starts with {head[:20]!r}")
+                raise line.error("this is no line of a Hugin project")
             lines[head].append(replace(line, values=_values(rest, line)))
     if len(lines["p"]) > 1:
         raise lines["p"][1].error("there is a second p line")
