@@ -124,7 +124,9 @@ def main(batch: bool, as_json: bool, max_error: float | None, quiet: bool, verbo
         if given["scheduler"]:
             logging.disable()  # Dask would log tracebacks of what the result says in a sentence
         given["format"] = given["format"] or _BATCH_FORMATS[0]
-        result = stitch_batch(photos, _BATCH_OUTPUT if output is None else output, **given, **vars(options))
+        result = stitch_batch(
+            photos, _BATCH_OUTPUT if output is None else output, processes=True, **given, **vars(options)
+        )
     else:
         from stitcher.job import Outputs, run_job
 

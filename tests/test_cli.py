@@ -132,6 +132,15 @@ def test_seam_error_rises_with_what_differs_at_the_seam():
     assert same < 1 and different > 3
 
 
+def test_the_documented_ci_recipe_catches_a_lost_photo():
+    recipe = re.search("```sh\n(.*?)```", (DOCS / "results.md").read_text(), re.DOTALL)[1]
+    script = f'stitch() {{ "{sys.executable}" -m stitcher "$@"; }}\n{recipe}'
+    save_all("samples/pair", row(0, 2))
+    assert subprocess.run(["sh", "-c", script]).returncode == 0 and Path("results/pair.html").exists()
+    Path("stray.jpg").rename("samples/pair/2.jpg")
+    assert subprocess.run(["sh", "-c", script]).returncode == 1
+
+
 def test_a_project_is_written_rendered_and_reused():
     status, result, _ = command(*PAIR, "--project", "p.pto", "--layers", "layers", "--report", "r.html")
     [first] = result["panoramas"]

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from stitcher import __version__
 from stitcher.batch.folders import walk
 from stitcher.batch.ledger import Ledger, digest, stamp
 from stitcher.batch.run import Batch
-from stitcher.batch.runners import runner_for
+from stitcher.batch.runners import Local, Runner, cluster_at
 from stitcher.errors import StitchError
 from stitcher.files.encoders import encoder_for
 from stitcher.job import Outputs, check_report, side_inputs
@@ -30,6 +30,7 @@ def stitch_batch(
     format: str = "jpg",
     dry_run: bool = False,
     scheduler: str | None = None,
+    processes: bool = False,
     report: Name | None = None,
     quality: int = DEFAULT_QUALITY,
     strip_metadata: bool = False,
@@ -39,6 +40,7 @@ def stitch_batch(
     """Finds every panorama in the folder trees and writes each into the folder `output`. `Options` lists the keywords.
 
     Returns what `--json` prints. Whatever went wrong is in its "failed", and is not raised.
+    `processes` lets many small jobs run in processes; the caller's script then needs `if __name__ == "__main__"`.
     """
     roots = [os.fspath(root) for root in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
     chosen, output, result = Options(**options), Path(output), empty_result()
@@ -50,7 +52,7 @@ def stitch_batch(
                 _make(output)
             check_report(outputs.report, side_inputs(chosen), force)
             index = outputs.report
-        _run(roots, output, chosen, outputs, None if dry_run else scheduler, dry_run, result)
+        _run(roots, output, chosen, outputs, None if dry_run else scheduler, processes, dry_run, result)
     except StitchError as error:
         result["failed"].append(failure(roots, error))
     for entry in result["panoramas"] + result["failed"]:
@@ -72,6 +74,7 @@ def _run(
     options: Options,
     outputs: Outputs,
     scheduler: str | None,
+    processes: bool,
     dry_run: bool,
     result: Entry,
 ) -> None:
@@ -84,10 +87,12 @@ def _run(
     files = [stamp(name) for name in side_inputs(options)]
     written_as = outputs.picture.suffix, outputs.quality, outputs.strip_metadata, bool(outputs.report)
     ledger = Ledger(output, digest(__version__, options, files, written_as))
+    running: AbstractContextManager[Runner] = nullcontext(Local(workers, processes))
     if scheduler:  # workers have working directories of their own
         template, mask = (name and str(Path(name).absolute()) for name in (options.template, options.mask))
         ledger, options = replace(ledger, output=output.absolute()), replace(options, template=template, mask=mask)
-    with runner_for(scheduler, threads, workers) as runner, _scratch(ledger, dry_run) as scratch:
+        running = cluster_at(scheduler, threads)
+    with running as runner, _scratch(ledger, dry_run) as scratch:
         Batch(options, outputs, ledger, scratch, runner, workers, dry_run, result).run(folders)
 
 

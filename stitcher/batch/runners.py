@@ -1,4 +1,4 @@
-"""Runs a batch's jobs: on this machine's threads, or on a Dask cluster."""
+"""Runs a batch's jobs: on this machine, or on a Dask cluster."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+from stitcher.batch.processes import in_processes
 from stitcher.errors import StitchError
 from stitcher.records.photo import Photo
 from stitcher.workers import Workers, usable_cores
@@ -14,6 +15,7 @@ from stitcher.workers import Workers, usable_cores
 R = TypeVar("R", covariant=True)
 
 _PIXELS_PER_THREAD = 40_000_000  # of the photos of jobs that run side by side; bounds their memory
+_WORTH_PROCESSES = 24  # jobs; small ones wait much for the interpreter's lock, but a process takes 0.3 s to start
 _CONNECT_SECONDS = 10
 
 
@@ -30,10 +32,11 @@ class Runner(Protocol):
 
 
 @dataclass(frozen=True)
-class Threads:
+class Local:
     """Small jobs run side by side on a thread each. A large one gets several threads, or all."""
 
     workers: Workers
+    may_spawn: bool
 
     def run(self, jobs: Sequence[Job[R]]) -> Iterator[tuple[int, R | StitchError]]:
         cores, sizes = self.workers.jobs, [sum(photo.box.area for photo in job.photos) for job in jobs]
@@ -48,8 +51,12 @@ class Threads:
             if at_once == 1:  # on this thread, where Ctrl-C stops it at once
                 yield from ((index, _attempt(self.workers, jobs[index])) for index in indices)
                 continue
-            work = partial(_attempt, Workers(math.ceil(cores / at_once)))
-            with closing(Workers(at_once).stream(work, [jobs[index] for index in indices], len(indices))) as results:
+            work, some = partial(_attempt, Workers(math.ceil(cores / at_once))), [jobs[index] for index in indices]
+            if self.may_spawn and len(some) >= _WORTH_PROCESSES:
+                results = in_processes(work, some, at_once)
+            else:
+                results = Workers(at_once).stream(work, some, len(some))
+            with closing(results):
                 yield from zip(indices, results, strict=True)
 
 
@@ -89,10 +96,7 @@ class _Parcel:
 
 
 @contextmanager
-def runner_for(scheduler: str | None, threads: int | None, workers: Workers) -> Iterator[Runner]:
-    if scheduler is None:
-        yield Threads(workers)
-        return
+def cluster_at(scheduler: str, threads: int | None) -> Iterator[Runner]:
     try:
         from distributed import Client
     except ImportError:

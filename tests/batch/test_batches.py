@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from stitcher import stitch, stitch_batch
-from stitcher.batch import grouping, run, stitching
+from stitcher.batch import grouping, run, runners, stitching
 from tests.batch.cards import command, groups_of, row, save, save_all
 
 
@@ -41,11 +41,13 @@ def test_each_panorama_is_written_under_the_name_of_its_photos(card):
     assert {path.suffix for path in Path("new/out/.stitch").iterdir()} == {".json"}
 
 
-def test_the_bytes_depend_neither_on_jobs_nor_on_rounds(monkeypatch):
+def test_the_bytes_depend_neither_on_jobs_nor_on_rounds_nor_on_processes(monkeypatch):
     stitch_batch("card", "one", jobs=1)
+    monkeypatch.setattr(runners, "_WORTH_PROCESSES", 2)
+    stitch_batch("card", "two", jobs=2, processes=True)
     monkeypatch.setattr(run, "_PHOTOS_PER_ROUND", 1)
     stitch_batch("card", "four", jobs=4)
-    assert len(pictures("one")) == 3 and pictures("one") == pictures("four")
+    assert len(pictures("one")) == 3 and pictures("one") == pictures("two") == pictures("four")
 
 
 def test_only_what_changed_is_stitched_again(monkeypatch):
