@@ -39,7 +39,7 @@ def _share(warp: Warp, tile: Box) -> Box:
     if not used.area:
         return used
     pixels = used.moved(*warp.cells_near(tile)[:2]).enlarged(warp.step).grown(warp.step // 2)
-    return pixels & warp.cells.enlarged(warp.step) & tile
+    return pixels & warp.box & tile
 
 
 def _fills(warp: Warp, share: Box, tile: Box) -> bool:

@@ -1,8 +1,10 @@
 """Renders a composition in tiles, on threads, a strip at a time. A photo is in memory only while strips need it."""
 
+import math
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +19,8 @@ from stitcher.records.photo import PixelFormat
 from stitcher.workers import Workers
 
 TILE = (1024, 256)  # width and height: large enough to hide Python's overhead, small enough for the cache
+
+_MOST_BYTES = 600_000_000  # of photos in memory at once
 
 _Task = Callable[[], Pixels | None]  # gives a strip if it is that strip's last
 
@@ -36,7 +40,7 @@ def render(
 def _tasks(composition: Composition, format: PixelFormat, read: Reader, alpha: bool) -> Iterator[_Task]:
     """Tasks start in this order, so a tile waits only for photos that are being read already."""
     whole = composition.canvas.box
-    waiting = [placement for layer in composition.layers for placement in _placements(layer, composition)]
+    waiting = _banded([each for layer in composition.layers for each in _placements(layer, composition)], format)
     in_use: list[tuple[Box, Future[Warp | None]]] = []
     for top in range(0, whole.height, TILE[1]):
         row = Box(0, top, whole.width, top + TILE[1]) & whole
@@ -60,6 +64,21 @@ def _placements(layer: Layer, composition: Composition) -> Iterator[Placement]:
         box = canvas.box_around(small.corners(layer.cells.moved(turn, 0))) & canvas.box
         if layer.cells.area and box.area:
             yield Placement(layer, turn, box)
+
+
+def _banded(placements: list[Placement], format: PixelFormat) -> list[Placement]:
+    """Where the photos across one strip would fill the memory, each is read in bands, at the price of decoding more."""
+    top, bottom, area = (
+        np.array([(each.box.top, each.box.bottom, each.box.area) for each in placements]).reshape(-1, 3).T
+    )
+    changes = np.concatenate([area, -area])[np.argsort(np.concatenate([top, bottom + TILE[1]]))]
+    bands = max(1, math.ceil(changes.cumsum().max(initial=0) * format.channels * format.bits / 8 / _MOST_BYTES))
+    banded = []
+    for each in placements:
+        rows = max(TILE[1], math.ceil(each.box.height / bands))
+        for first in range(each.box.top, each.box.bottom, rows):
+            banded.append(replace(each, box=each.box & each.box._replace(top=first, bottom=first + rows)))
+    return banded
 
 
 def _load(warp: Future[Warp | None], placement: Placement, composition: Composition, read: Reader) -> None:

@@ -43,6 +43,7 @@ class Warp:
 
     lens: Lens
     source: Raster
+    box: Box  # the pixels that it draws
     step: int  # pixels along a cell of the grid
     cells: Box
     points: Floats  # in `source`
@@ -81,7 +82,18 @@ class Warp:
             homography = np.diag([1, 1, source.step]) @ _shift(*-np.array(source.origin)) @ photo_from_canvas
         points = source.from_photo(points)
         return cls(
-            camera.lens, source, step, cells, points, weight, fringe, gain, layer.keeps_white, touch_up, homography
+            camera.lens,
+            source,
+            placement.box,
+            step,
+            cells,
+            points,
+            weight,
+            fringe,
+            gain,
+            layer.keeps_white,
+            touch_up,
+            homography,
         )
 
     def draw(self, box: Box, pixels: Pixels) -> None:

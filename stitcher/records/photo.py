@@ -72,7 +72,7 @@ class Raster:
         return here
 
     def to_photo(self, points: Floats) -> Floats:
-        return np.add(points.astype(float) * self.step, self.origin)
+        return np.asarray(points.astype(float) * self.step + self.origin)
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,13 @@ def test_tiles_leave_no_trace(ring, monkeypatch):
     assert np.abs(ring[0].to_array() - tiled).max() <= 1
 
 
+def test_reading_photos_in_bands_changes_nothing(ring, monkeypatch):
+    whole = ring[0].to_array().astype(int)
+    monkeypatch.setattr(render, "TILE", (1024, 64))
+    monkeypatch.setattr(render, "_MOST_BYTES", 1_000_000)
+    assert np.abs(ring[0].to_array() - whole).max() <= 1
+
+
 def test_shading_that_tiles_share_is_undone():
     y, x = np.mgrid[-1:1:360j, -1:1:480j]
     lamp = (1 - 0.08 * (x - 0.4) ** 2 - 0.05 * (y + 0.3) ** 2)[..., None]
