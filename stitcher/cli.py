@@ -1,10 +1,12 @@
 """The `stitch` command: a thin layer over the Python API."""
 
+import atexit
 import gc
 import json
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -149,4 +151,19 @@ def run() -> None:
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, which removes partial files
     gc.set_threshold(200_000)  # importing numpy and OpenCV would set off many collections that find nothing
-    main()
+    status: list[int] = []
+    atexit.register(_leave, status)  # the first registered is the last to run
+    try:
+        main()
+    except SystemExit as leaving:
+        status.append(int(leaving.code or 0))
+        raise
+
+
+def _leave(status: list[int]) -> None:
+    """Skips taking the interpreter apart, which is a tenth of a small job. All files are closed by now."""
+    with suppress(OSError):  # which the interpreter then reports in its own way
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if status:
+            os._exit(status[0])

@@ -18,7 +18,7 @@ from stitcher.records.composition import Composition, Layer
 from stitcher.records.photo import PixelFormat
 from stitcher.workers import Workers
 
-TILE = (1024, 256)  # width and height: large enough to hide Python's overhead, small enough for the cache
+TILE = (1024, 128)  # width and height: large enough to hide Python's overhead, small enough for the cache
 
 _MOST_BYTES = 600_000_000  # of photos in memory at once
 
