@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PEERS := benchmarks/.cache/peers
 
-.PHONY: install demo test regression lint
+.PHONY: install demo test regression lint bench bench-features
 
 install: $(INSTALLED)
 
@@ -27,3 +28,15 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# make bench [SETS=folder-of-photo-sets] [ARGS="--hugin --runs 5"]; ARGS=--help lists the rest.
+bench: install $(PEERS)/installed
+	@$(BIN)/python -m benchmarks.race $(if $(SETS),--sets "$(SETS)") $(ARGS)
+
+bench-features: install
+	@$(BIN)/python -m benchmarks.features $(ARGS)
+
+$(PEERS)/installed: benchmarks/entrants/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement $<
+	touch $@
