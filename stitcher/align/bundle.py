@@ -19,8 +19,7 @@ from stitcher.records.alignment import Pair
 
 FOCAL, A, B, C, SHIFT_X, SHIFT_Y = range(6)  # a lens's unknowns, as in `Lens.derivatives`
 
-_POINTS_IN_ALL = 5000  # more add time and no accuracy
-_POINTS_PER_PAIR = (24, 200)
+_POINTS_PER_PAIR = (16, 200)
 # Errors within a pair share their causes (parallax, the lens), so against a prior its points count as this many.
 _INDEPENDENT_POINTS = 8
 # What is believed before the photos are seen, as standard deviations.
@@ -54,9 +53,10 @@ class Bundle:
     noise: float = 1  # pixels: the scale of the Cauchy loss
 
     @classmethod
-    def of(cls, motion: Motion, kit: LensKit, links: Sequence[Pair]) -> "Bundle":
+    def of(cls, motion: Motion, kit: LensKit, links: Sequence[Pair], points: int) -> "Bundle":
+        """With about so many points in all."""
         index = {photo.id: k for k, photo in enumerate(kit.photos)}
-        count = int(np.clip(_POINTS_IN_ALL // len(links), *_POINTS_PER_PAIR))
+        count = int(np.clip(points // len(links), *_POINTS_PER_PAIR))
         blocks = [link.points.spread(count) for link in links]
         return cls(
             motion,
@@ -88,7 +88,7 @@ class Bundle:
         lenses[:, FOCAL] &= self.motion in (Motion.ROTATION, Motion.PERSPECTIVE)
         return np.concatenate([poses, lenses]).ravel()
 
-    def adjusted(self, rig: Rig, lens_terms: Sequence[int], tolerance: float = 1e-3) -> Rig:
+    def adjusted(self, rig: Rig, lens_terms: Sequence[int], tolerance: float) -> Rig:
         return minimise(self, rig, self.free(lens_terms), tolerance=tolerance)
 
     def errors(self, rig: Rig) -> Floats:

@@ -4,17 +4,20 @@ import cv2
 import numpy as np
 
 from stitcher.align.pairs import homography_guess, pair_from_guess
-from stitcher.arrays import Floats, Mask, Pixels
+from stitcher.align.tracking import guessed_map
+from stitcher.arrays import Floats
 from stitcher.contrast import MIDDLE, even_contrast
 from stitcher.geometry import grid
 from stitcher.geometry.box import Box
-from stitcher.rasters import fitted, values_at
+from stitcher.rasters import fitted
 from stitcher.records.alignment import Pair, Preview
 from stitcher.records.photo import Raster
 
 _PIXELS = 50_000  # each photo is reduced to this many
 _SURROUND = 0.2  # of a's longer side: how much of b beyond a's frame takes part
+_SAME_DETAIL = 8  # levels of even contrast, which JPEG's noise stays under
 _PEAKS = 2
+_PEAK_RADIUS = 6  # pixels
 _LEAST_PEAK = 1.15  # times the peak that follows the best few, which shows what chance can do
 
 
@@ -23,37 +26,24 @@ def pair_from_correlation(a: Preview, b: Preview, rough: Floats, seed: int) -> P
     small_a, small_b = fitted(a.grey, _PIXELS), fitted(b.grey, _PIXELS)
     frame = Box(0, 0, *small_a.pixels.shape[::-1])
     around = frame.grown(round(_SURROUND * max(frame.width, frame.height)))
-    in_b = homography_guess(rough)(small_a.to_photo(grid.cell_points(around))).astype(np.float32)
-    seen = grid.within(in_b, b.photo.width, b.photo.height)
-    if not (used := grid.bounds(seen)).area:
+    box, in_b = guessed_map(small_a, small_b, homography_guess(rough), around)
+    if not box.area:
         return None
-    marks = _burnt_in(small_a, small_b)
-    detail_a, detail_b = _detail(small_a, marks), _detail(small_b, marks)
-    warped = values_at(Raster(detail_b, small_b.step, small_b.origin), in_b[used.slices]) * seen[used.slices]
+    detail_a, detail_b = _detail(small_a), _detail(small_b)
+    if detail_a.shape == detail_b.shape:  # what is the very same in both frames is a scale bar or a date stamp
+        burnt_in = grid.spread_out(grid.shrunk(np.abs(detail_a - detail_b) < _SAME_DETAIL, 1), 1)
+        detail_a[burnt_in] = detail_b[burnt_in] = 0
+    warped = grid.sample(detail_b, in_b) * grid.within(in_b, *detail_b.shape[::-1])
     for offset in _peaks(detail_a, warped):
-        x, y = (offset + used[:2] + around[:2]) * small_a.step
+        x, y = (offset + box[:2]) * small_a.step
         guess = homography_guess(rough @ np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]))
         if pair := pair_from_guess(a, b, guess, "correlation", seed):
             return pair
     return None
 
 
-def _burnt_in(a: Raster, b: Raster) -> Mask | None:
-    """Where both frames have the very same pixels, as under a scale bar or a date stamp."""
-    if a.pixels.shape != b.pixels.shape:
-        return None
-    alike = np.abs(_centred(a.pixels) - _centred(b.pixels)) < 8
-    return grid.spread_out(grid.shrunk(alike, 1), 1)
-
-
-def _centred(grey: Pixels) -> Floats:
-    return even_contrast(grey).astype(np.float32) - MIDDLE
-
-
-def _detail(image: Raster, marks: Mask | None) -> Floats:
-    detail = _centred(image.pixels)
-    if marks is not None:
-        detail[marks] = 0
+def _detail(image: Raster) -> Floats:
+    detail: Floats = even_contrast(image.pixels).astype(np.float32) - MIDDLE
     return detail if image.opaque is None else detail * image.opaque
 
 
@@ -80,5 +70,5 @@ def _peaks(fixed: Floats, moving: Floats) -> list[Floats]:
     for _ in range(_PEAKS + 1):
         _, height, _, place = cv2.minMaxLoc(score)
         peaks.append((height, np.subtract(place, fixed.shape[::-1])))
-        cv2.circle(score, place, 6, 0.0, cv2.FILLED)
+        cv2.circle(score, place, _PEAK_RADIUS, 0.0, cv2.FILLED)
     return [offset for height, offset in peaks[:-1] if height > _LEAST_PEAK * peaks[-1][0]]

@@ -9,8 +9,12 @@ import numpy as np
 from stitcher.align.bundle import FOCAL, B, Bundle, Rig
 from stitcher.align.lenses import LensKit
 from stitcher.arrays import Floats, Mask
+from stitcher.geometry.camera import Motion
 from stitcher.records.alignment import Pair
 
+_ROUGH_POINTS, _MOST_ROUGH_POINTS = 60, 800  # for each link, and in all
+_FINE_POINTS = 5000
+_TOLERANCE = 0.005  # share of the cost; a step that gains less is the last
 _REACH = 0.15  # of the diagonal
 _WIDEST_NOISE = 0.05  # of the diagonal: wide enough that the last link of a ring pulls it shut
 _LEAST_NOISE = 0.05  # pixels
@@ -51,16 +55,26 @@ class Fit:
     def diagonal(self) -> float:
         return self.rig.lenses[0].diagonal
 
-    def on(self, links: Sequence[Pair]) -> "Fit":
-        return replace(self, links=links, bundle=Bundle.of(self.bundle.motion, self.kit, links))
+    @classmethod
+    def rough(cls, motion: Motion, kit: LensKit, links: Sequence[Pair], rig: Rig) -> "Fit":
+        """On enough points to choose between models."""
+        return cls(
+            kit, links, Bundle.of(motion, kit, links, min(_ROUGH_POINTS * len(links), _MOST_ROUGH_POINTS)), rig
+        ).settled()
 
-    def settled(self) -> "Fit":
-        """Adjusts under a loss that narrows by steps, from the worst pair's error down to the noise."""
+    def fine(self) -> "Fit":
+        """The same cameras, on all the points that add accuracy."""
+        bundle = Bundle.of(self.bundle.motion, self.kit, self.links, _FINE_POINTS)
+        return replace(self, bundle=replace(bundle, noise=self.bundle.noise))
+
+    def settled(self, noise: float | None = None) -> "Fit":
+        """Adjusts under a loss that narrows by steps down to the noise; by default, from the worst link's error."""
         worst = self.link_errors[self.within_reach].max()
-        fit, noise = self, min(worst * _NOISE_PER_ERROR, _WIDEST_NOISE * self.diagonal)
+        fit, noise = self, noise or min(worst * _NOISE_PER_ERROR, _WIDEST_NOISE * self.diagonal)
         while True:
             bundle = replace(fit.bundle, noise=max(noise, _LEAST_NOISE))
-            fit = replace(fit, bundle=bundle, rig=bundle.only(fit.within_reach).adjusted(fit.rig, fit.lens_terms))
+            rig = bundle.only(fit.within_reach).adjusted(fit.rig, fit.lens_terms, _TOLERANCE)
+            fit = replace(fit, bundle=bundle, rig=rig)
             floor = max(_NOISE_PER_ERROR * float(np.median(fit.errors[fit.within_reach])), _LEAST_NOISE)
             if not noise > 1.5 * floor:
                 return fit

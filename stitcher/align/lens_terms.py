@@ -40,4 +40,4 @@ def with_best_lens(fit: Fit) -> Fit:
         if (error := held_out_error(terms)) < _TERM_MUST_GAIN * least:
             best, least = terms, error
     rig = fit.rig if B in best else bundle.stepped(fit.rig, to_ideal.ravel())
-    return replace(fit, rig=rig, lens_terms=best).settled()
+    return replace(fit, rig=rig, lens_terms=best).settled(bundle.noise)

@@ -1,7 +1,7 @@
 """Finds the pairs that overlap. Easy photos get a quick look; only those that stay apart get a harder one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -53,13 +53,8 @@ class Linker:
         self.test({key: matches[key] for key in best_partners(votes, {photo: photo for photo in features})})
         self.test({key: matches[key] for key in self._bridges(votes) if key in votes and key not in self.pairs})
         votes = {key: len(found) for key, found in matches.items()}
-        for escalate in (self.correlate, self.look_harder):
-            tried: set[Key] = set()
-            before = None
-            while before != len(self.groups):  # each join brings new candidates
-                before, fresh = len(self.groups), [key for key in self._bridges(votes) if key not in tried]
-                escalate(fresh)
-                tried.update(fresh)
+        self._escalate(self.correlate, lambda: self._bridges(votes))
+        self._escalate(self.look_harder, lambda: self._to_main_group(self._bridges(votes)))
 
     def look_harder(self, keys: Sequence[Key]) -> None:
         """Tries these pairs with more and fainter features."""
@@ -107,6 +102,20 @@ class Linker:
             return next(filter(None, pairs), None)
 
         self.add(self.workers.map(correlated, keys, "Correlating"))
+
+    def _escalate(self, attempt: Callable[[Sequence[Key]], None], candidates: Callable[[], list[Key]]) -> None:
+        """Each join brings new candidates, so this goes on while groups merge."""
+        tried: set[Key] = set()
+        before = None
+        while before != len(self.groups):
+            before, fresh = len(self.groups), [key for key in candidates() if key not in tried]
+            attempt(fresh)
+            tried.update(fresh)
+
+    def _to_main_group(self, keys: list[Key]) -> list[Key]:
+        """Once most photos hang together, it no longer matters how the others relate to each other."""
+        main = set(self.groups[0])
+        return [key for key in keys if main.intersection(key)] if len(main) >= max(3, len(self.previews) / 2) else keys
 
     def _usual_step(self) -> list[Floats]:
         """The b_from_a by which the camera most often moved from one shot to the next, if any is known."""

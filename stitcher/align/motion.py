@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stitcher.align.bundle import Bundle, Rig
+from stitcher.align.bundle import Rig
 from stitcher.align.fit import Fit, typical
 from stitcher.align.graph import Tree
 from stitcher.align.initialise import best_similarity, chained, trusted_tree
@@ -36,7 +36,7 @@ def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str, fishe
     if fisheyes:
         return _best_turn(known_lenses(photos, fisheyes), links, tree)
     if mode == "flat":
-        return _best_flat(photos, links, tree)
+        return _simplest(_best_flat(photos, links, tree))
     kit = lenses_for_rotation(photos, tree)
     if mode == "rotation":
         return _best_turn(kit, links, tree)
@@ -46,7 +46,7 @@ def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str, fishe
     if _is_long(kit.lenses[0], kit) and sliding_error * _CURVATURE_MUST_GAIN < tilting_error:
         flat = _best_flat(photos, links, tree)
         if flat.error * _CURVATURE_MUST_GAIN < tilting_error + _UNSEEN_ERROR:
-            return flat
+            return _simplest(flat)
     turning = _best_turn(kit, links, tree)
     is_long = _is_long(turning.rig.lenses[0], kit)
     to_beat = turning.error * (1 / _CURVATURE_MUST_GAIN if is_long else _SLIDE_MUST_GAIN)
@@ -56,7 +56,7 @@ def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str, fishe
         return turning
     flat = flat or _best_flat(photos, links, tree)
     if flat.bundle.motion is not Motion.PERSPECTIVE:
-        return flat if flat.error < to_beat + _UNSEEN_ERROR * is_long else turning
+        return _simplest(flat) if flat.error < to_beat + _UNSEEN_ERROR * is_long else turning
     axes = flat.rig.rotations[:, 2]
     faces_one_way = np.linalg.norm(axes.mean(0)) > np.cos(_MOST_TILT / 2)
     return flat if faces_one_way and flat.error < (to_beat if is_long else to_beat_by_tilting) else turning
@@ -68,7 +68,7 @@ def _is_long(lens: Lens, kit: LensKit) -> bool:
 
 
 def _fitted(motion: Motion, kit: LensKit, links: Sequence[Pair], tree: Tree) -> Fit:
-    return Fit(kit, links, Bundle.of(motion, kit, links), chained(motion, kit, tree)).settled()
+    return Fit.rough(motion, kit, links, chained(motion, kit, tree))
 
 
 def _best_turn(kit: LensKit, links: Sequence[Pair], tree: Tree) -> Fit:
@@ -92,20 +92,27 @@ def _errors_alone(links: Sequence[Pair]) -> tuple[float, float]:
 
 
 def _best_flat(photos: Sequence[Photo], links: Sequence[Pair], tree: Tree) -> Fit:
-    """Each freedom that a mosaic does not need is one more way for it to drift."""
     similar = _fitted(Motion.SIMILARITY, lenses_for_flat(photos), links, tree)
-
-    def is_clearly_better(fit: Fit, other: Fit) -> bool:
-        return fit.error < min(_FREEDOM_MUST_GAIN * other.error, other.error - _UNSEEN_ERROR)
-
-    if similar.error > _UNSEEN_ERROR and is_clearly_better(tilting := _as(similar, Motion.PERSPECTIVE), similar):
+    if similar.error > 2 * _UNSEEN_ERROR and _is_clearly_better(tilting := _as(similar, Motion.PERSPECTIVE), similar):
         return tilting
-    best = similar
-    for motion in (Motion.RIGID, Motion.TRANSLATION):
-        if is_clearly_better(similar, simpler := _as(best, motion)):
+    return similar
+
+
+def _simplest(flat: Fit) -> Fit:
+    """Each freedom that a mosaic does not need is one more way for it to drift."""
+    best = flat
+    for motion in (Motion.RIGID, Motion.TRANSLATION) if flat.bundle.motion is Motion.SIMILARITY else ():
+        simpler = _as(best, motion)
+        if _is_clearly_better(flat, simpler):
             break
         best = simpler
     return best
+
+
+def _is_clearly_better(fit: Fit, other: Fit) -> bool:
+    if fit.within_reach.sum() > other.within_reach.sum():
+        return True
+    return fit.error < min(_FREEDOM_MUST_GAIN * other.error, other.error - _UNSEEN_ERROR)
 
 
 def _as(fit: Fit, motion: Motion) -> Fit:

@@ -43,10 +43,10 @@ def align(group: Sequence[int], linker: Linker, close_loops: bool = True) -> Ali
     if close_loops:
         _close_loops(fit.bundle.cameras(fit.rig), links(), linker)
     if [link.key for link in links()] != [link.key for link in fit.links]:
-        fit = fit.on(links()).settled()
+        fit = Fit.rough(fit.bundle.motion, fit.kit, links(), fit.rig)
         if _reject_false_links(fit, linker):
             return align(components(group, links())[0], linker, close_loops=False)
-    fit = with_best_lens(fit)
+    fit = with_best_lens(fit.fine())
     if fit.error > _HOPELESS_ERROR * fit.diagonal:
         raise no_motion(photos, linker.options.mode)
     cameras = levelled(fit.bundle.motion, fit.bundle.cameras(fit.rig), links(), linker.previews, linker.workers)

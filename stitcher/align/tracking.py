@@ -30,13 +30,9 @@ class Tracks:
 
 
 def track(a: Raster, b: Raster, guess: Guess) -> Tracks:
-    whole = Box(0, 0, *a.pixels.shape[::-1])
-    cells = grid.cells_around(whole, _CELL)
-    coarse = b.from_photo(guess(a.to_photo(grid.cell_points(cells, _CELL)))).astype(np.float32)
-    box = grid.bounds(grid.within(coarse, *b.pixels.shape[::-1])).moved(cells.left, cells.top)
-    if not box.area or min((box := box.grown(1).enlarged(_CELL) & whole).width, box.height) < 2 * _WINDOW:
+    box, in_b = guessed_map(a, b, guess, Box(0, 0, *a.pixels.shape[::-1]))
+    if min(box.width, box.height) < 2 * _WINDOW:
         return Tracks(Matches(), 0)
-    in_b = grid.enlarge(coarse, cells, _CELL, box)
     shared = grid.within(in_b, *b.pixels.shape[::-1])
     if a.opaque is not None:
         shared &= a.opaque[box.slices]
@@ -48,16 +44,27 @@ def track(a: Raster, b: Raster, guess: Guess) -> Tracks:
     starts = _corners(fixed, inner)
     if not len(starts):
         return Tracks(Matches(), 0)
-    ends, good = follow(fixed, moving, starts, _LEVELS)
+    ends, good = _follow(fixed, moving, starts)
     good &= grid.sample(inner.view(np.uint8), ends) > 0
     found = Matches(a.to_photo(starts + box[:2]), b.to_photo(grid.sample(in_b, ends)))
     return Tracks(found[good], len(starts))
 
 
-def follow(fixed: Pixels, moving: Pixels, starts: Floats, levels: int) -> tuple[Floats, Floats]:
+def guessed_map(a: Raster, b: Raster, guess: Guess, region: Box) -> tuple[Box, Floats]:
+    """The part of a region of a's pixels that falls on b, and where in b's pixels each of them falls."""
+    cells = grid.cells_around(region, _CELL)
+    coarse = b.from_photo(guess(a.to_photo(grid.cell_points(cells, _CELL)))).astype(np.float32)
+    seen = grid.bounds(grid.within(coarse, *b.pixels.shape[::-1]))
+    box = seen.moved(cells.left, cells.top).grown(1).enlarged(_CELL) & region
+    if not (seen.area and box.area):
+        return Box(0, 0, 0, 0), np.zeros((0, 0, 2), np.float32)
+    return box, grid.enlarge(coarse, cells, _CELL, box)
+
+
+def _follow(fixed: Pixels, moving: Pixels, starts: Floats) -> tuple[Floats, Floats]:
     """Where Lucas–Kanade finds each patch again, and whether it looks the same there."""
     ends, converged, mismatch = cv2.calcOpticalFlowPyrLK(
-        fixed, moving, starts, starts.copy(), winSize=(_WINDOW, _WINDOW), maxLevel=levels, criteria=_STOP
+        fixed, moving, starts, starts.copy(), winSize=(_WINDOW, _WINDOW), maxLevel=_LEVELS, criteria=_STOP
     )
     contrast = grid.sample(cv2.blur(cv2.absdiff(fixed, (MIDDLE,)), (_WINDOW, _WINDOW)), starts)  # type: ignore[call-overload]
     return ends, (converged.ravel() > 0) & (mismatch.ravel() < _MOST_MISMATCH * contrast)

@@ -33,9 +33,9 @@ class Edge:
     differences: Floats  # (n,) grey levels of detail that no field will close
 
 
-def edges_of(a: Patch, b: Patch, ground: Integers, comparison: Comparison, cell: float) -> dict[int, Edge]:
-    """Both sides of the seam between two photos; `cell` is a cell's width in photo pixels."""
-    shared = a.covered & b.covered
+def edges_of(a: Patch, b: Patch, ground: Integers, comparison: Comparison, scale: float) -> dict[int, Edge]:
+    """Both sides of the seam between two photos; `scale` is the small canvas's."""
+    shared, cell = a.covered & b.covered, a.camera.resolution / scale  # a cell's width in photo pixels
     at = np.nonzero(seam_between(ground, a.id, b.id) & shared)
     if not len(at[0]):
         return {}

@@ -1,21 +1,19 @@
 """The order in which a picture is decided on the small canvas."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from stitcher.arrays import Floats, Mask
-from stitcher.compose import mending, seams
-from stitcher.compose.comparison import Comparison, compare
+from stitcher.compose import mending
 from stitcher.compose.crop import crop_box
 from stitcher.compose.exposure import fit_exposures, gain_field
 from stitcher.compose.framing import aim, canvas_within, extent_of
-from stitcher.compose.patches import Overlap, Patch, covered_by, overlaps_of
+from stitcher.compose.joins import join, parallax_test
+from stitcher.compose.patches import Patch, covered_by, overlaps_of
 from stitcher.compose.relief import Relief, highlight_level, is_burnt
-from stitcher.compose.sheet import Sheet
 from stitcher.compose.tone import expose
 from stitcher.compose.weights import Coverage
 from stitcher.geometry.box import Box
@@ -32,7 +30,6 @@ from stitcher.workers import Workers
 _CELL_AREA = 25  # photo pixels, within the bounds below
 _CELLS_PER_PHOTO = (30_000, 100_000)
 _MOST_CELLS = 12_000_000  # of all photos together, which bounds the memory of a large job
-_VISIBLE_ERROR = 0.4  # preview pixels; a pair that fits better than this has no parallax to close
 
 
 def compose(
@@ -67,12 +64,11 @@ def compose(
         return gain
 
     gains = dict(zip(patches, workers.map(evened, drawn), strict=True))
-    owners = seams.most_central(drawn, small)
-    with_flow = _with_parallax(alignment, previews, overlaps) if options.local_warp else set()
-    edges, plain = _seams(owners, patches, overlaps, with_flow, resolution / small.scale, workers)
+    has_parallax = parallax_test(alignment, previews)
+    joins = join(patches, overlaps, small, lambda overlap: options.local_warp and has_parallax(overlap), workers)
 
     def displaced(patch: Patch) -> tuple[Raster | None, tuple[Box, Mask]]:
-        field = mending.displacement(patch.preview.photo, edges[patch.id])
+        field = mending.displacement(patch.preview.photo, joins.edges[patch.id])
         covered = (
             covered_by(patch.preview, patch.camera, patch.points + values_at(field, patch.points))
             if field
@@ -81,11 +77,11 @@ def compose(
         return field, (patch.box, covered)
 
     moved = dict(zip(patches, workers.map(displaced, drawn), strict=True))
-    coverage = Coverage(owners, plain, {photo: covered for photo, (_, covered) in moved.items()})
+    coverage = Coverage(joins.owners, joins.plain, {photo: covered for photo, (_, covered) in moved.items()})
 
     def layer(id: int) -> Layer:
         photo = previews[id].photo
-        touch_up = mending.touch_up(photo, edges[id])
+        touch_up = mending.touch_up(photo, joins.edges[id])
         return Layer(
             photo,
             cameras[id],
@@ -97,22 +93,18 @@ def compose(
             moved[id][0],
         )
 
-    crop = (
-        None
-        if view
-        else crop_box(coverage.solid.values, small.is_closed, options.crop or (False if is_flat else options.crop))
-    )
+    wanted = False if view or (is_flat and options.crop is None) else options.crop
+    crop = crop_box(coverage.solid.values, small.is_closed, wanted)
     canvas = view or _sized(small.corners(crop) if crop else extent, projection, resolution, options.max_megapixels)
-    differences = [edge.differences for sides in edges.values() for edge in sides]
     return Composition(
         canvas,
         cameras,
         small,
-        owners.values,
+        joins.owners.values,
         workers.map(layer, patches),
         has_gaps=not crop and not (small.is_closed and coverage.solid.values.all()),
         scale=canvas.scale / resolution,
-        seam_error=float(np.concatenate(differences).mean()) if differences else 0,
+        seam_error=joins.error,
     )
 
 
@@ -134,43 +126,3 @@ def _sized(corners: Floats, projection: Projection, resolution: float, max_megap
     width, height = corners[1] - corners[0]
     area = (min(width, 2 * np.pi) if projection.wraps else width) * height
     return canvas_within(corners, projection, min(resolution, math.sqrt((max_megapixels or math.inf) * 1e6 / area)))
-
-
-def _with_parallax(alignment: Alignment, previews: Mapping[int, Preview], overlaps: Sequence[Overlap]) -> set[Overlap]:
-    """Where the cameras fit to a fraction of a pixel, optical flow would add only its own noise."""
-    misfits = {
-        link.key: np.percentile(alignment.errors(link), 95) / previews[link.b].grey.step for link in alignment.links
-    }
-    usual = np.median(list(misfits.values())) if misfits else 0
-    return {overlap for overlap in overlaps if max(usual, misfits.get((overlap.a, overlap.b), 0)) > _VISIBLE_ERROR}
-
-
-def _seams(
-    owners: Sheet,
-    patches: dict[int, Patch],
-    overlaps: Sequence[Overlap],
-    with_flow: set[Overlap],
-    cell_width: float,
-    workers: Workers,
-) -> tuple[dict[int, list[mending.Edge]], Sheet]:
-    """Moves the borders in `owners` to where they show least. Gives each photo's edges, and the plain cells."""
-    comparisons: dict[Overlap, Comparison] = {}
-
-    def compared(overlap: Overlap) -> Comparison:
-        return comparisons.get(overlap) or compare(*overlap.parts(patches), overlap in with_flow)
-
-    def sides(overlap: Overlap) -> dict[int, mending.Edge]:
-        return mending.edges_of(*overlap.parts(patches), owners.read(overlap.box), compared(overlap), cell_width)
-
-    neighbours = seams.with_seams(overlaps, owners)
-    comparisons.update(zip(neighbours, workers.map(compared, neighbours, "Finding seams"), strict=True))
-    seams.cut(owners, patches, comparisons, workers)
-    edges = defaultdict(list)
-    for both in workers.map(sides, seams.with_seams(overlaps, owners)):
-        for photo, edge in both.items():
-            edges[photo].append(edge)
-    plain = Sheet(owners.canvas, False, bool)
-    for overlap, comparison in comparisons.items():
-        ground = owners.read(overlap.box)
-        plain.write(overlap.box, True, comparison.plain & ((ground == overlap.a) | (ground == overlap.b)))
-    return edges, plain

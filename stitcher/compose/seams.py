@@ -21,7 +21,7 @@ from stitcher.workers import Workers
 NOBODY = -1
 _STRIDE = 2  # cells between the nodes of the search; costs are blurred, so this loses nothing
 _SHORTEST_SEAM = 4  # nodes; a shorter one is left where it is
-_WALL = 1e5  # the cost of a cell that only one of the two photos covers
+_WALL = 1e5  # the cost of a cell that must stay with its photo
 _SLIDE_COST = 0.05  # of moving a seam's end along the picture's edge
 _JUNCTION_COST = 0.5  # times the seam's own cost, of moving it along a third photo, which gets a new neighbour there
 
@@ -57,8 +57,9 @@ def cut(owners: Sheet, patches: dict[int, Patch], comparisons: Mapping[Overlap, 
     def redraw(overlap: Overlap) -> None:
         a, b = overlap.parts(patches)
         ground = owners.read(overlap.box)
-        for_a = _redrawn(ground, a, b, comparisons[overlap].cost)
         movable = a.covered & b.covered & ((ground == a.id) | (ground == b.id))
+        movable[:_STRIDE] = movable[-_STRIDE:] = movable[:, :_STRIDE] = movable[:, -_STRIDE:] = False
+        for_a = _redrawn(ground, a.id, b.id, movable, comparisons[overlap].cost)
         owners.write(overlap.box, np.where(for_a, a.id, b.id), movable)
 
     for batch in _independent(list(comparisons)):
@@ -81,33 +82,32 @@ def _independent(overlaps: Sequence[Overlap]) -> Iterator[list[Overlap]]:
         waiting = later
 
 
-def _redrawn(ground: Integers, a: Patch, b: Patch, cost: Floats) -> Mask:
+def _redrawn(ground: Integers, a: int, b: int, movable: Mask, cost: Floats) -> Mask:
     """Which cells should be a's rather than b's."""
-    of_a, of_b = ground == a.id, ground == b.id
-    movable = np.pad((of_a | of_b) & a.covered & b.covered, _STRIDE)
-    rim = ~np.pad(of_a | of_b, _STRIDE) & grid.spread_out(movable, _STRIDE)
+    of_a: Mask = ground == a
+    of_b: Mask = ground == b
+    rim = ~(of_a | of_b) & grid.spread_out(movable, _STRIDE)
     box = grid.bounds(movable | rim)
     if not box.area:
-        return of_a  # type: ignore[no-any-return]
+        return of_a
 
     def nodes(cells: Floats) -> Floats:
         return cells[box.slices][::_STRIDE, ::_STRIDE]
 
-    cost = nodes(np.pad(cost, _STRIDE, "edge"))
-    sliding = np.where(nodes(np.pad(ground != NOBODY, _STRIDE)), _JUNCTION_COST * cost, _SLIDE_COST)
-    cost = np.where(nodes(movable), cost, np.where(nodes(rim), sliding, _WALL)).astype(np.float32)
-    seam = grid.spread_out(np.pad(seam_between(ground, a.id, b.id), _STRIDE), _STRIDE)
-    paths = [(_cheapest_path(cost, *ends) - 1) * _STRIDE + box[:2] for ends in _seam_ends(nodes(seam), nodes(rim))]
+    sliding = np.where(nodes(ground) != NOBODY, _JUNCTION_COST * nodes(cost), _SLIDE_COST)
+    cost = np.where(nodes(movable), nodes(cost), np.where(nodes(rim), sliding, _WALL)).astype(np.float32)
+    seam = grid.spread_out(seam_between(ground, a, b), _STRIDE)
+    paths = [_cheapest_path(cost, *ends) * _STRIDE + box[:2] for ends in _seam_ends(nodes(seam), nodes(rim))]
     path = cv2.polylines(np.zeros(ground.shape, np.uint8), [each.astype(np.int32) for each in paths], False, (1,)) > 0
     if not path.any():
-        return of_a  # type: ignore[no-any-return]
+        return of_a
     count, pieces = cv2.connectedComponents(((of_a | of_b) & ~path).view(np.uint8), connectivity=4)
 
     def tally(cells: Mask) -> Integers:
         return np.bincount(pieces[cells], minlength=count)
 
-    # A piece goes to the photo that alone covers some of it, or else to the one that had most of it.
-    needs_a, needs_b = tally(of_a & ~b.covered) > 0, tally(of_b & ~a.covered) > 0
+    # A piece goes to the photo that must keep some of it, or else to the one that had most of it.
+    needs_a, needs_b = tally(of_a & ~movable) > 0, tally(of_b & ~movable) > 0
     to_a = np.where(needs_a | needs_b, needs_a, tally(of_a) > tally(of_b))
     for_a = np.where((needs_a & needs_b)[pieces], of_a, to_a[pieces]) & ~path
     return for_a | path & grid.spread_out(for_a, 1)

@@ -16,7 +16,7 @@ def test_derivatives_agree_with_finite_differences(fisheye):
     photos = [Photo(id, "", None, 600, 400) for id in range(2)]
     lenses = [Lens(600, 400, focal, *rng.normal(0, 0.01, 3), 3, -2, fisheye) for focal in (500, 560)]
     link = Pair(0, 1, points=Matches(*rng.uniform(100, 300, (2, 30, 2))))
-    bundle = Bundle.of(Motion.PERSPECTIVE, LensKit(photos, [0, 1], lenses, [False] * 2), [link])
+    bundle = Bundle.of(Motion.PERSPECTIVE, LensKit(photos, [0, 1], lenses, [False] * 2), [link], 30)
     rig = Rig(rotation_about(rng.normal(0, 0.1, (2, 3))), rng.normal(0, 0.1, (2, 3)), tuple(lenses))
     jacobian, _ = bundle.jacobian(rig)
     for unknown, step in enumerate(np.eye(24) * 1e-6):
