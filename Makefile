@@ -39,4 +39,5 @@ bench-features: install
 $(PEERS)/installed: benchmarks/entrants/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement $<
+	$(PEERS)/bin/python -c 'import largestinteriorrectangle'  # OpenStitching's cropper compiles on first use
 	touch $@
