@@ -32,7 +32,7 @@ def canvas_from_photo(points: Floats, layer: Layer, canvas: Canvas) -> Floats:
 def _displacement(points: Floats, layer: Layer) -> Floats:
     if not (field := layer.displacement):
         return np.zeros_like(points)
-    from scipy.ndimage import map_coordinates  # OpenCV would round the points to 1/32 of a cell
+    from scipy.ndimage import map_coordinates  # for two channels, cv2.remap rounds points to 1/32 of a cell
 
     at = field.from_photo(np.nan_to_num(points)).reshape(-1, 2).T[::-1]
     shifts = [map_coordinates(field.pixels[..., axis], at, float, order=1, mode="nearest") for axis in (0, 1)]
