@@ -53,4 +53,4 @@ def to_srgb(image: vips.Image, profile: bytes) -> vips.Image:
 
 
 def to_8_bits(image: vips.Image) -> vips.Image:
-    return image.linear(1 / 257, 0.5, uchar=True)
+    return image.cast("uchar", shift=True)  # the high byte: within a level of dividing by 257, and ten times as fast

@@ -1,27 +1,27 @@
-"""The formats that a panorama can be written in: what each can hold, and how libvips is asked for it."""
+"""The formats that a panorama can be written in: what each can hold, and how it is encoded."""
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from stitcher.errors import StitchError
 from stitcher.files import vips
 from stitcher.files.limits import MAX_CANVAS_SIDE
 from stitcher.files.signature import DZI_SIGNATURE
+from stitcher.workers import Workers
 
 FULL_CHROMA_QUALITY = 95  # from here up, colour is stored at full resolution, at half as much time and size again
-DEFLATE_LEVEL = 1  # higher levels take several times as long, to make a photo a few percent smaller
-CLASSIC_TIFF_BYTES = 4_000_000_000  # offsets end at 2³², and deflate can add a little to noise
-TIFF_TILE = 256  # pixels
+PNG_LEVEL = 1  # of deflate; the next makes a photo a quarter smaller, in a third more time
+WEBP_EFFORT = 2  # the least at which a photo is about as small as at the default, 4
+AVIF_EFFORT = 0  # 1 takes twice as long, for the same size and error
 JPEG_END = b"\xff\xd9"
 UNSTOPPABLE = 0.2  # seconds to wait for an encoder that takes the whole picture in one call
 
 
-@dataclass(frozen=True)
-class Encoder:
+class Encoder(NamedTuple):
     name: str
-    save: Callable[[vips.Image, Path, int], None]  # the image, the path and the quality
+    save: Callable[[vips.Image, Path, int, Workers], None]  # the number is the quality
     max_side: int = MAX_CANVAS_SIDE
     has_alpha: bool = True
     has_16_bits: bool = False
@@ -29,37 +29,35 @@ class Encoder:
     patience: float | None = None  # seconds to wait for it after Ctrl-C; None for as long as it takes
 
 
-def _save_jpeg(image: vips.Image, path: Path, quality: int) -> None:
-    subsample = "on" if quality < FULL_CHROMA_QUALITY else "off"
-    image.jpegsave_target(vips.target_of(path), Q=quality, subsample_mode=subsample)
+def _subsampling(quality: int) -> str:
+    return "on" if quality < FULL_CHROMA_QUALITY else "off"
 
 
-def _save_png(image: vips.Image, path: Path, quality: int) -> None:
-    image.pngsave_target(vips.target_of(path), compression=DEFLATE_LEVEL, filter="up")
+def _save_jpeg(image: vips.Image, path: Path, quality: int, workers: Workers) -> None:
+    image.jpegsave_target(vips.target_of(path), Q=quality, subsample_mode=_subsampling(quality))
 
 
-def _save_tiff(image: vips.Image, path: Path, quality: int) -> None:
-    samples = (image.width + TIFF_TILE) * (image.height + TIFF_TILE) * image.bands
-    image.tiffsave_target(
-        vips.target_of(path),
-        compression="deflate",
-        level=DEFLATE_LEVEL,
-        tile=True,
-        tile_width=TIFF_TILE,
-        tile_height=TIFF_TILE,
-        bigtiff=samples * (2 if image.format == "ushort" else 1) > CLASSIC_TIFF_BYTES,
+def _save_png(image: vips.Image, path: Path, quality: int, workers: Workers) -> None:
+    image.pngsave_target(vips.target_of(path), compression=PNG_LEVEL, filter="up")
+
+
+def _save_tiff(image: vips.Image, path: Path, quality: int, workers: Workers) -> None:
+    from stitcher.files.tiff import write_tiled
+
+    write_tiled(image, path, workers)
+
+
+def _save_webp(image: vips.Image, path: Path, quality: int, workers: Workers) -> None:
+    image.webpsave_target(vips.target_of(path), Q=quality, effort=WEBP_EFFORT)
+
+
+def _save_avif(image: vips.Image, path: Path, quality: int, workers: Workers) -> None:
+    image.heifsave_target(
+        vips.target_of(path), Q=quality, compression="av1", effort=AVIF_EFFORT, subsample_mode=_subsampling(quality)
     )
 
 
-def _save_webp(image: vips.Image, path: Path, quality: int) -> None:
-    image.webpsave_target(vips.target_of(path), Q=quality, effort=2)
-
-
-def _save_avif(image: vips.Image, path: Path, quality: int) -> None:
-    image.heifsave_target(vips.target_of(path), Q=quality, compression="av1", effort=1)
-
-
-def _save_deep_zoom(image: vips.Image, path: Path, quality: int) -> None:
+def _save_deep_zoom(image: vips.Image, path: Path, quality: int, workers: Workers) -> None:
     # libvips would read options and a suffix into the user's name.
     plain = path.with_name("pyramid.dzi")
     image.dzsave(os.fsencode(plain.with_suffix("")), Q=quality, keep="icc")

@@ -19,6 +19,10 @@ def tags_of(image: vips.Image) -> dict[str, str]:
     return {match[1]: _value(image.get(match[0])) for match in matches if match[1] != "MakerNote"}
 
 
+def software(image: vips.Image) -> str:
+    return _value(vips.field(image, "exif-ifd0-Software", ""))
+
+
 def _value(field: str) -> str:
     """libvips writes "value (value for display, type, size)", and text may hold brackets of its own."""
     text = re.match(r"(.*) \(\1.*, ASCII, ", field, re.DOTALL)

@@ -17,7 +17,6 @@ import numpy as np
 from stitcher.arrays import Pixels
 from stitcher.files import vips
 
-ROWS_PER_READ = 16  # libvips's own unit for sequential images, which it then reads with no buffer between
 POLL = 0.05  # seconds between looks at an encoder that may have failed
 
 
@@ -102,11 +101,11 @@ class _Stream:
 
 def _tiff_header(height: int, width: int, bands: int, bits: int) -> bytes:
     """In this machine's byte order: the file header, the tables of strip offsets and sizes, and the directory."""
-    tops = np.arange(0, height, ROWS_PER_READ, dtype=np.uint64)
+    tops = np.arange(0, height, vips.ROWS_PER_READ, dtype=np.uint64)
     row_bytes = width * bands * bits // 8
-    sizes = np.minimum(ROWS_PER_READ, height - tops) * row_bytes
+    sizes = np.minimum(vips.ROWS_PER_READ, height - tops) * row_bytes
     tags = {256: width, 257: height, 258: bits, 259: 1, 262: 1 if bands < 3 else 2, 273: 0, 277: bands}
-    tags |= {278: ROWS_PER_READ, 279: 0} | ({338: 2} if bands in (2, 4) else {})  # 338: alpha, not premultiplied
+    tags |= {278: vips.ROWS_PER_READ, 279: 0} | ({338: 2} if bands in (2, 4) else {})  # 338: alpha, not premultiplied
     directory = 16 + 2 * tops.nbytes
     offsets = directory + 16 + 20 * len(tags) + tops * row_bytes
     # A table of one entry is held in the directory itself.

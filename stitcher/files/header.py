@@ -49,9 +49,9 @@ def _open_file(id: int, name: str) -> Photo:
             )
         image = decoders.header(path, kind)
         tags = exif.tags_of(image)
-    if image.format not in ("uchar", "ushort"):
+    if image.format not in vips.DTYPES:
         raise StitchError(f"{name} has samples of type {image.format}. Convert it to 8 or 16 bits, unsigned.")
-    orientation = image.get("orientation") if image.get_typeof("orientation") else 1
+    orientation = vips.field(image, "orientation", 1)
     width, height = (image.height, image.width) if orientation > 4 else (image.width, image.height)
     channels = 1 if image.bands < 3 else 3
     return Photo(
@@ -88,5 +88,5 @@ def check_readable(name: str, path: Path) -> None:
 
 
 def _profile(image: vips.Image, channels: int) -> bytes | None:
-    profile = image.get("icc-profile-data") if image.get_typeof("icc-profile-data") else b""
+    profile: bytes = vips.field(image, "icc-profile-data", b"")
     return profile if profile[PROFILE_SPACE] == (b"GRAY" if channels == 1 else b"RGB ") else None

@@ -2,18 +2,15 @@
 
 import os
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-import numpy as np
-
 from stitcher.arrays import Pixels
 from stitcher.errors import StitchError
 from stitcher.files.atomic import replacing
-from stitcher.files.encoders import CLASSIC_TIFF_BYTES, DEFLATE_LEVEL
-from stitcher.files.signature import SOFTWARE, is_ours
+from stitcher.files.signature import is_ours
+from stitcher.files.tiff import write_blocks
 from stitcher.files.write import check_file, probing
 from stitcher.geometry.box import Box
 from stitcher.records.photo import Picture
@@ -61,34 +58,18 @@ def _layers_in(folder: Path) -> list[Path]:
 
 
 def _write(path: Path, place: Box, picture: Picture, canvas: Box, workers: Workers) -> None:
-    import tifffile
-
     format = picture.format
     shape = (picture.height, picture.width, format.channels + 1)
-
-    def packed(rows: Pixels) -> bytes:
-        differences = rows.copy()  # TIFF's horizontal predictor
-        differences[:, 1:] -= rows[:, :-1]
-        return zlib.compress(differences.data, DEFLATE_LEVEL)
-
-    with closing(picture.strips(True)) as strips, closing(workers.stream(packed, _cut(strips), 8)) as data:
-        tifffile.imwrite(
+    with closing(picture.strips(True)) as strips:
+        write_blocks(
             path,
-            data,
-            shape=shape,
-            dtype=format.dtype,
-            bigtiff=bool(np.prod(shape) * format.bits // 8 > CLASSIC_TIFF_BYTES),
-            photometric="rgb" if format.channels == 3 else "minisblack",
-            planarconfig="contig",
-            extrasamples=["unassalpha"],
+            _cut(strips),
+            shape,
+            format.dtype,
+            workers,
             rowsperstrip=STRIP_ROWS,
-            compression="adobe_deflate",
-            predictor=True,
             resolution=(RESOLUTION, RESOLUTION),
-            resolutionunit="inch",
             iccprofile=format.profile,
-            software=SOFTWARE,
-            metadata=None,
             extratags=[
                 (X_POSITION, "2I", 1, (place.left, RESOLUTION), False),
                 (Y_POSITION, "2I", 1, (place.top, RESOLUTION), False),

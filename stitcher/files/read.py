@@ -9,11 +9,8 @@ import numpy as np
 
 from stitcher.arrays import Mask, Pixels
 from stitcher.files import colour, decoders, vips
-from stitcher.files.header import open_photo
 from stitcher.geometry.box import Box
 from stitcher.records.photo import Photo, PixelFormat, Raster
-
-__all__ = ["common_format", "open_photo", "read_raster"]
 
 SENSOR_BITS = 12  # what scientific cameras most often put, unscaled, into 16-bit files
 FIRST_ROWS = 16  # enough to show that nearly any true 16-bit photo is one

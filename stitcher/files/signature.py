@@ -4,7 +4,7 @@ import zlib
 from pathlib import Path
 
 from stitcher.errors import StitchError
-from stitcher.files import decoders, exif
+from stitcher.files import decoders, exif, vips
 
 SOFTWARE = "stitch"
 PROJECT_SUFFIX = ".pto"
@@ -32,8 +32,8 @@ def is_ours(path: Path) -> bool:
             if (kind := decoders.kind_of(path)) in ("", "heic", "raw"):
                 return False
             image = decoders.header(path, kind)
-            if software := exif.tags_of(image).get("Software"):
+            if software := exif.software(image):
                 return software == SOFTWARE
-            return bool(image.get_typeof("xmp-data")) and XMP_SIGNATURE.encode() in image.get("xmp-data")
+            return XMP_SIGNATURE.encode() in vips.field(image, "xmp-data", b"")
     except StitchError:
         return False

@@ -1,7 +1,9 @@
 """libvips, set up for this program. Other modules import it from here."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyvips
@@ -12,6 +14,8 @@ from stitcher.arrays import Pixels
 __all__ = ["Error", "Image", "SourceCustom"]
 
 BLOB, INTEGER, TEXT = pyvips.GValue.blob_type, pyvips.GValue.gint_type, pyvips.GValue.refstr_type
+DTYPES: dict[str, type[np.uint8 | np.uint16]] = {"uchar": np.uint8, "ushort": np.uint16}
+ROWS_PER_READ = 16  # libvips's own unit for sequential images, which it then reads with no buffer between
 
 pyvips.concurrency_set(1)  # our own threads take one photo each
 pyvips.cache_set_max(0)  # a cached load would hold memory, and outlive a change to its file
@@ -36,6 +40,10 @@ def loader_for(path: Path) -> str:
     return str(pyvips.nickname_find(pyvips.type_from_name(pyvips.ffi.string(name)))).removesuffix("load_source")
 
 
+def field(image: Image, name: str, default: Any) -> Any:
+    return image.get(name) if image.get_typeof(name) else default
+
+
 def from_array(pixels: Pixels) -> Image:
     """Wraps a C-contiguous array without copying it."""
     return Image.new_from_array(pixels, interpretation="auto")
@@ -43,9 +51,21 @@ def from_array(pixels: Pixels) -> Image:
 
 def to_array(image: Image) -> Pixels:
     """Computes the pixels straight into numpy's memory, whose huge pages take a fifth off the time of a decode."""
-    pixels = np.empty((image.height, image.width, image.bands), np.uint8 if image.format == "uchar" else np.uint16)
+    pixels = np.empty((image.height, image.width, image.bands), DTYPES[image.format])
     image.write(Image.new_from_memory(pixels.data, image.width, image.height, image.bands, image.format))
     return pixels[..., 0] if image.bands == 1 else pixels
+
+
+def bands_of_rows(image: Image, rows: int) -> Iterator[Pixels]:
+    """The image from the top down, as arrays (rows, width, bands). The last may have fewer rows."""
+    region = pyvips.Region.new(image)
+    for top in range(0, image.height, rows):
+        band = np.empty((min(rows, image.height - top), image.width, image.bands), DTYPES[image.format])
+        for first in range(0, len(band), ROWS_PER_READ):  # libvips would keep many buffers of the size asked for
+            part = band[first : first + ROWS_PER_READ]
+            data = region.fetch(0, top + first, image.width, len(part))
+            part[:] = np.frombuffer(data, band.dtype).reshape(part.shape)
+        yield band
 
 
 def cause_of(error: Exception) -> str:

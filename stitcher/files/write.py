@@ -15,6 +15,9 @@ from stitcher.files.limits import MAX_CANVAS_PIXELS, MAX_CANVAS_SIDE
 from stitcher.files.metadata import describe
 from stitcher.files.signature import PROJECT_SUFFIX, is_ours
 from stitcher.records.photo import Photo, Picture
+from stitcher.workers import Workers
+
+_ONE_WORKER = Workers()
 
 
 def check_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
@@ -94,7 +97,15 @@ def check_size(path: Path, width: int, height: int) -> None:
     )
 
 
-def write_picture(path: Path, picture: Picture, photos: Sequence[Photo], *, quality: int, strip_metadata: bool) -> None:
+def write_picture(
+    path: Path,
+    picture: Picture,
+    photos: Sequence[Photo],
+    *,
+    quality: int,
+    strip_metadata: bool,
+    workers: Workers = _ONE_WORKER,
+) -> None:
     """Encodes the strips as they come. If anything fails, a file already at `path` stays as it was."""
     check_size(path, picture.width, picture.height)
     encoder, format = encoder_for(path), picture.format
@@ -114,7 +125,7 @@ def write_picture(path: Path, picture: Picture, photos: Sequence[Photo], *, qual
             image.remove("icc-profile-data")
         elif format.profile:
             image.set_type(vips.BLOB, "icc-profile-data", format.profile)
-        encoder.save(image, draft, quality)
+        encoder.save(image, draft, quality, workers)
 
     with replacing(path) as draft, closing(picture.strips(alpha)) as strips:
         feed.encode(

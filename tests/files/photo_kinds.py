@@ -11,7 +11,8 @@ import pytest
 import pyvips
 from PIL import Image
 
-from stitcher.files.read import common_format, open_photo, read_raster
+from stitcher.files.header import open_photo
+from stitcher.files.read import common_format, read_raster
 from stitcher.records.photo import Picture, PixelFormat
 
 # By EXIF orientation: the stored pixels of an upright picture.

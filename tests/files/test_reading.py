@@ -24,7 +24,8 @@ from PIL import Image
 from PIL.TiffImagePlugin import IFDRational
 
 from stitcher.errors import StitchError
-from stitcher.files.read import common_format, open_photo, read_raster
+from stitcher.files.header import open_photo
+from stitcher.files.read import common_format, read_raster
 from stitcher.geometry.box import Box
 from stitcher.records.photo import PixelFormat
 
@@ -225,8 +226,8 @@ def test_reading_a_jpeg_loads_no_large_library(tmp_path):
     (tmp_path / "a.jpg").write_bytes(jpeg(scene()))
     script = """
 import sys
-from stitcher.files import inputs, read
-photo = read.open_photo(0, *inputs.list_inputs(["."]))
+from stitcher.files import header, inputs, read
+photo = header.open_photo(0, *inputs.list_inputs(["."]))
 read.read_raster(photo, read.common_format([photo]), 4)
 print({"cv2", "PIL", "pillow_heif", "rawpy"} & set(sys.modules))
 """

@@ -12,12 +12,13 @@ from photo_kinds import contents, deep, difference, exiftool, image, jpeg, opene
 from PIL import Image
 
 from stitcher.errors import StitchError
-from stitcher.files import encoders
+from stitcher.files import encoders, tiff
 from stitcher.files.atomic import replacing
-from stitcher.files.read import open_photo
+from stitcher.files.header import open_photo
 from stitcher.files.signature import is_ours
 from stitcher.files.write import check_output, check_size, write_picture
 from stitcher.records.photo import Sphere
+from stitcher.workers import Workers
 
 SINGLE_FILES = ["jpg", "png", "tif", "webp", "avif"]
 FORMATS = [*SINGLE_FILES, "dzi"]
@@ -62,9 +63,17 @@ def test_12_bit_data_keeps_its_values_in_16_bits_and_its_look_in_8(tmp_path):
 def test_tiff_is_tiled_and_big_when_it_must_be(tmp_path, monkeypatch):
     assert Image.open(write(tmp_path / "a.tif", picture_of(scene()))).tag_v2[322] == 256
     assert (tmp_path / "a.tif").read_bytes()[2] == 42
-    monkeypatch.setattr(encoders, "CLASSIC_TIFF_BYTES", 1000)
+    monkeypatch.setattr(tiff, "CLASSIC_TIFF_BYTES", 1000)
     assert write(tmp_path / "a.tif", picture_of(scene())).read_bytes()[2] == 43
     assert is_ours(tmp_path / "a.tif")
+
+
+def test_a_tiff_is_the_same_for_any_number_of_workers(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 65536, (600, 700, 3), np.uint16)
+    picture, shared = picture_of(pixels, has_gaps=True), tmp_path / "shared.tif"
+    write_picture(shared, picture, [], quality=92, strip_metadata=False, workers=Workers(5))
+    assert shared.read_bytes() == write(tmp_path / "alone.tif", picture).read_bytes()
+    assert np.array_equal(pyvips.Image.new_from_file(shared).numpy()[..., :3], pixels)
 
 
 def test_deep_zoom_replaces_its_whole_pyramid(tmp_path):
