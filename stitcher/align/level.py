@@ -6,6 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from stitcher.align.lines import upright_edges
 from stitcher.arrays import Floats
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.geometry.rotation import rotation_about, unit
@@ -19,11 +20,16 @@ _ROLL_DOUBT = np.radians(1.5)  # people hold a camera level
 _ROW_DOUBT = np.radians(3)  # and keep their pitch from one photo of a row to the next
 _PITCH_DOUBT = np.radians(12)  # and, when nothing else tells, look towards the horizon
 _LINE_DOUBT = np.radians(0.8)  # an upright edge lies in a plane with the vertical
+_HORIZON_DOUBT = np.radians(0.3)
 
 _MOST_PHOTOS = 12  # searched for lines
 _SHORTEST_LINE = 0.06  # of the diagonal
+_SHORTEST_HORIZON = 0.2
+_EYE_HEIGHT = np.radians(6)  # from the cameras' horizon
+_MOST_SLOPE = np.radians(3)  # a steeper edge is a hill, or runs into the distance
 _MOST_LEAN = np.radians(12)  # of a line from the cameras' vertical, for it to be a candidate
-_FEWEST_LINES = 6
+_FEWEST_LINES = 3
+_SAME_LINE = np.radians(2)  # lines whose planes are this near count as one: a pole that leans may be in many photos
 _LEAST_AGREEMENT = 0.4  # share of the candidates that must point at one vertical; branches and rocks reach about 0.2
 
 
@@ -35,8 +41,10 @@ def levelled(
     clues = _camera_clues(cameras, links)
     down = _vertical(clues, unit(sum(camera.rotation[1] for camera in cameras.values()) + np.array([0, 1e-6, 0])), 30)
     chosen = list(cameras)[:: -(-len(cameras) // _MOST_PHOTOS)]
-    planes = workers.map(lambda photo: _line_planes(previews[photo].colour, cameras[photo], down), chosen)
-    down = _with_lines(down, clues, np.concatenate(planes))
+    found = workers.map(lambda photo: _line_clues(previews[photo].colour, cameras[photo], down), chosen)
+    planes, horizons = map(np.concatenate, zip(*found, strict=True))
+    clues = np.vstack([clues, horizons / _HORIZON_DOUBT])
+    down = _with_lines(_vertical(clues, down, 12), clues, planes)
     right = unit(np.cross(down, np.eye(3)[np.abs(down).argmin()]))
     return {id: camera.in_world(np.array([right, down, np.cross(right, down)])) for id, camera in cameras.items()}
 
@@ -63,48 +71,32 @@ def _vertical(clues: Floats, down: Floats, slack: float) -> Floats:
     return down
 
 
-def _line_planes(image: Raster, camera: Camera, down: Floats) -> Floats:
-    """Normals (n, 3) of the planes through the camera and each straight edge that is about upright."""
+def _line_clues(image: Raster, camera: Camera, down: Floats) -> tuple[Floats, Floats]:
+    """Normals (n, 3) of the planes through the camera and each edge that is about upright; and the directions (m, 3)
+    of the long edges that are about level at eye height, as a horizon or a far shore is.
+    """
     grey = grey_of(image.pixels)
-    across, along = cv2.spatialGradient(cv2.GaussianBlur(grey, (3, 3), 0))
-    edges = cv2.Canny(across, along, 30, 80)
-    edges[np.abs(across) < 2 * np.abs(along)] = 0
-    shortest = round(_SHORTEST_LINE * np.hypot(*grey.shape))
-    # Specks of foliage would line up by chance, and take most of the time.
-    _, pieces, sizes, _ = cv2.connectedComponentsWithStats(edges)
-    edges[(sizes[:, cv2.CC_STAT_HEIGHT] < shortest).take(np.asarray(pieces))] = 0
-    lines = cv2.HoughLinesP(edges, 1, np.radians(0.5), shortest * 2 // 3, minLineLength=shortest, maxLineGap=2)
-    if lines is None:
-        return np.zeros((0, 3))
-    ends = camera.world_from_photo(image.to_photo(_on_edge(lines.reshape(-1, 2, 2), np.abs(across))))
-    planes = unit(np.cross(ends[:, 0], ends[:, 1]))
-    return planes.compress(np.abs(planes @ down) < _MOST_LEAN, axis=0)
-
-
-def _on_edge(lines: Floats, strength: Floats) -> Floats:
-    """Upright lines (n, 2, 2) with their ends moved to sub-pixel places; Hough's whole pixels lean by a degree."""
-    share = np.linspace(0, 1, 24)
-    x, y = np.rint(lines[:, 0] + share[:, None, None] * (lines[:, 1] - lines[:, 0])).astype(int).T
-    beside = x[..., None] + np.arange(-2, 3)
-    weights = strength[y[..., None], beside.clip(0, strength.shape[1] - 1)].astype(float) ** 2 + 1e-6
-    ridge = (beside * weights).sum(-1) / weights.sum(-1)
-    middle, rise = y.mean(1, keepdims=True), y - y.mean(1, keepdims=True)
-    lean = (ridge * rise).sum(1, keepdims=True) / np.maximum((rise * rise).sum(1, keepdims=True), 1)
-    return np.stack([ridge.mean(1, keepdims=True) + lean * (lines[..., 1] - middle), lines[..., 1]], -1)
+    diagonal = np.hypot(*grey.shape)
+    upright = upright_edges(grey, round(_SHORTEST_LINE * diagonal))
+    lying = upright_edges(cv2.transpose(grey), round(_SHORTEST_HORIZON * diagonal))[..., ::-1]
+    upright, lying = (unit(camera.world_from_photo(image.to_photo(ends))) for ends in (upright, lying))
+    planes, directions = unit(np.cross(upright[:, 0], upright[:, 1])), unit(lying[:, 0] - lying[:, 1])
+    is_horizon = (np.abs(lying @ down).max(1, initial=0) < _EYE_HEIGHT) & (np.abs(directions @ down) < _MOST_SLOPE)
+    return planes.compress(np.abs(planes @ down) < _MOST_LEAN, axis=0), directions[is_horizon]
 
 
 def _with_lines(down: Floats, clues: Floats, planes: Floats) -> Floats:
     """The vertical that the lines and the cameras agree on; the cameras' own if the lines do not agree."""
     if len(planes) < _FEWEST_LINES:
         return down
-    lines = planes / _LINE_DOUBT
+    lines, shares = planes / _LINE_DOUBT, 1 / (np.abs(planes @ planes.T) > np.cos(_SAME_LINE)).sum(1)
     first, second = np.random.default_rng(0).integers(len(planes), size=(2, 300))
     candidates = np.cross(planes[first], planes[second])[first != second]
     candidates = np.vstack([down, unit(candidates + 1e-9 * down)])
-    support = np.exp(-((candidates @ lines.T) ** 2) / 2).sum(1)
+    support = np.exp(-((candidates @ lines.T) ** 2) / 2) @ np.sqrt(shares)
     best = candidates[(support - np.log1p((candidates @ clues.T / 2) ** 2).sum(1)).argmax()]
     agreeing = np.abs(lines @ best) < 1.5
-    if agreeing.sum() < max(_FEWEST_LINES, _LEAST_AGREEMENT * len(lines)):
+    if shares @ agreeing < max(_FEWEST_LINES, _LEAST_AGREEMENT * shares.sum()):
         return down
     return _vertical(np.vstack([clues, lines[agreeing]]), best * np.copysign(1, best @ down), 2)
 

@@ -5,7 +5,7 @@ import numpy as np
 from stitcher.arrays import Integers, Mask
 from stitcher.geometry.box import Box
 
-_LEAST_KEPT = 0.6  # share of the picture that a crop must keep, to be made unasked
+_LEAST_KEPT = 0.7  # share of the picture that a crop must keep, to be made unasked
 
 
 def crop_box(solid: Mask, is_closed: bool, wanted: bool | None) -> Box | None:

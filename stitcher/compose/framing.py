@@ -15,9 +15,10 @@ from stitcher.geometry.rotation import rotation_about, unit
 
 # Angles up to which a projection looks natural.
 _PLANAR_RADIUS = np.radians(52)  # from its axis; there it stretches 2.6 times
-_CYLINDRICAL_LATITUDE = np.radians(58)
+_CYLINDRICAL_LATITUDE = np.radians(60)
 _LEVEL_GAZE = np.radians(25)  # a picture whose middle is nearer the horizon keeps its verticals upright
 _COLUMN_WIDTH = np.radians(50)  # either side of the meridian, for a sweep to count as vertical
+_TALL = 1.6  # times its width; such a sweep is worth bending its verticals for
 _FLAT_REACH = 20  # photo diagonals from a camera; a tilted photo may see the horizon of its plane
 _SLIVER = 0.1  # of a pixel; one that is covered but for this still belongs to the picture
 _GRAZING = 0.1  # a photo's corner may be at most ten times as deep in the view as its camera is from a flat subject
@@ -46,7 +47,7 @@ def aim(motion: Motion, cameras: dict[int, Camera], name: str) -> tuple[Projecti
     pitch = _middle(np.arctan2(rays[:, 1], rays[:, 2]))
     gaze = rotation_about(np.array([pitch, 0, 0]))
     is_level = abs(pitch) < _LEVEL_GAZE
-    projection = projections.BY_NAME.get(name) or _best_projection(rays, rays if is_level else rays @ gaze.T, is_column)
+    projection = projections.BY_NAME.get(name) or _best_projection(rays, rays @ gaze.T, is_level, is_column)
     faces_picture = projection in (projections.PLANAR, projections.PANINI, projections.STEREOGRAPHIC) and not is_level
     if faces_picture or projection is projections.TRANSVERSE_MERCATOR:
         turn = gaze @ turn
@@ -62,12 +63,13 @@ def _check_fits(cameras: Iterable[Camera], projection: Projection) -> None:
         raise StitchError(f"The photos span too wide a view for a {projection.name} projection. Use spherical or auto.")
 
 
-def _best_projection(level_rays: Floats, faced_rays: Floats, is_column: bool) -> Projection:
-    if faced_rays[:, 2].min() > np.cos(_PLANAR_RADIUS):
+def _best_projection(level_rays: Floats, faced_rays: Floats, is_level: bool, is_column: bool) -> Projection:
+    if (level_rays if is_level else faced_rays)[:, 2].min() > np.cos(_PLANAR_RADIUS):
         return projections.PLANAR
     if np.abs(level_rays[:, 1]).max() < np.sin(_CYLINDRICAL_LATITUDE):
         return projections.CYLINDRICAL
-    return projections.TRANSVERSE_MERCATOR if is_column else projections.SPHERICAL
+    width, height = np.ptp(projections.TRANSVERSE_MERCATOR.plane_from_world(faced_rays), axis=0)
+    return projections.TRANSVERSE_MERCATOR if is_column and height > _TALL * width else projections.SPHERICAL
 
 
 def _middle(angles: Floats) -> float:

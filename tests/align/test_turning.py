@@ -11,7 +11,7 @@ from stitcher.align.ring import closing_lenses
 from stitcher.geometry.lens import Lens
 from stitcher.geometry.rotation import unit
 from tests.scenes import photograph, rotation, sphere_world
-from tests.truth import shape_px, stitched, tilt_degrees
+from tests.truth import shape_px, stitched, tilt_degrees, true_from_found
 
 
 def hand_held(world, poses, seed=0, wobble=0.8, **flaws):
@@ -174,3 +174,9 @@ def test_a_ring_gives_the_focal_length_that_closes_it(wrong_by):
     kit = LensKit(panorama.photos, [0] * 10, [Lens(480, 360, views[0].focal * wrong_by)], [True])
     suspects = [link for link in links if link.key not in {each.key for _, _, each in tree}]
     assert closing_lenses(kit, tree, suspects).lenses[0].focal == pytest.approx(views[0].focal, rel=0.015)
+
+
+def test_a_sea_horizon_levels_a_pair_that_leans():
+    views = [photograph(sphere_world(sky=True), yaw, -8, 2) for yaw in (0, 30)]
+    ends = np.array([rotation(yaw)[2] for yaw in (-15, 45)]) @ true_from_found(stitched(views), views)
+    assert np.degrees(abs(ends[0, 1] - ends[1, 1])) < 0.3  # the two are a unit apart
