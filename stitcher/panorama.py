@@ -62,7 +62,9 @@ class Panorama:
         check_output(path, self._inputs(), force)
         check_size(path, self.width, self.height)
         with self.stopwatch.stage("render"):
-            write_picture(path, self._picture(), self.photos, quality=quality, strip_metadata=strip_metadata)
+            write_picture(
+                path, self._picture(), self.photos, quality=quality, strip_metadata=strip_metadata, workers=self.workers
+            )
 
     def save_project(self, path: str | os.PathLike[str], force: bool = False) -> None:
         """Writes a Hugin project, which can serve as a template too."""

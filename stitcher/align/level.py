@@ -43,7 +43,7 @@ def levelled(
     chosen = list(cameras)[:: -(-len(cameras) // _MOST_PHOTOS)]
     found = workers.map(lambda photo: _line_clues(previews[photo].colour, cameras[photo], down), chosen)
     planes, horizons = map(np.concatenate, zip(*found, strict=True))
-    clues = np.vstack([clues, horizons / _HORIZON_DOUBT])
+    clues = np.vstack([clues, _plausible(horizons, clues, down) / _HORIZON_DOUBT])
     down = _with_lines(_vertical(clues, down, 12), clues, planes)
     right = unit(np.cross(down, np.eye(3)[np.abs(down).argmin()]))
     return {id: camera.in_world(np.array([right, down, np.cross(right, down)])) for id, camera in cameras.items()}
@@ -83,6 +83,13 @@ def _line_clues(image: Raster, camera: Camera, down: Floats) -> tuple[Floats, Fl
     planes, directions = unit(np.cross(upright[:, 0], upright[:, 1])), unit(lying[:, 0] - lying[:, 1])
     is_horizon = (np.abs(lying @ down).max(1, initial=0) < _EYE_HEIGHT) & (np.abs(directions @ down) < _MOST_SLOPE)
     return planes.compress(np.abs(planes @ down) < _MOST_LEAN, axis=0), directions[is_horizon]
+
+
+def _plausible(horizons: Floats, clues: Floats, down: Floats) -> Floats:
+    """Those that slope no more than the cameras leave in doubt. The others are paths, hills and roofs."""
+    covariance = np.linalg.inv(clues.T @ clues + np.outer(down, down) / _HORIZON_DOUBT**2)
+    doubt = np.sqrt((horizons @ covariance * horizons).sum(1) + _HORIZON_DOUBT**2)
+    return horizons.compress(np.abs(horizons @ down) < 2.5 * doubt, axis=0)
 
 
 def _with_lines(down: Floats, clues: Floats, planes: Floats) -> Floats:

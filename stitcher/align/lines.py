@@ -6,6 +6,7 @@ import numpy as np
 from stitcher.arrays import Floats, Pixels
 
 _CANNY = (30, 80)  # thresholds on Sobel's gradient, which is some three times the step in grey levels
+_SHORTEST_OUTLINE = 30  # pixels, there and back
 _HOUGH_STEP = np.radians(0.5)
 
 
@@ -17,9 +18,9 @@ def upright_edges(grey: Pixels, shortest: int) -> Floats:
     # Specks of foliage would line up by chance, and take most of the time.
     long = np.zeros_like(edges)
     for outline in cv2.findContours(edges, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
-        if len(outline) > shortest:
+        if len(outline) > _SHORTEST_OUTLINE:
             long[outline[:, 0, 1], outline[:, 0, 0]] = 255
-    lines = cv2.HoughLinesP(long, 1, _HOUGH_STEP, shortest * 2 // 3, minLineLength=shortest, maxLineGap=3)
+    lines = cv2.HoughLinesP(long, 1, _HOUGH_STEP, shortest * 2 // 3, minLineLength=shortest, maxLineGap=shortest // 8)
     return np.zeros((0, 2, 2)) if lines is None else _on_edge(lines.reshape(-1, 2, 2), strength)
 
 

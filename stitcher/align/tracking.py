@@ -46,7 +46,9 @@ def track(a: Raster, b: Raster, guess: Guess) -> Tracks:
         return Tracks(Matches(), 0)
     ends, good = _follow(fixed, moving, starts)
     good &= grid.sample(inner.view(np.uint8), ends) > 0
-    found = Matches(a.to_photo(starts + box[:2]), b.to_photo(grid.sample(in_b, ends)))
+    # One channel at a time: with two, OpenCV rounds to 1/32 px.
+    ends_in_b = np.column_stack([grid.sample(channel, ends) for channel in cv2.split(in_b)])
+    found = Matches(a.to_photo(starts + box[:2]), b.to_photo(ends_in_b))
     return Tracks(found[good], len(starts))
 
 

@@ -110,7 +110,7 @@ def _sample(a: Patch, b: Patch) -> _Samples | None:
     level = np.minimum(in_a.mean(1), in_b.mean(1))
     precision = (level > _DARKEST) * min(1, len(cells) / _SAMPLES / 4) / (0.01 + (1 + 0.05 * contrast) / (level + 1))
     terms = np.hstack([shading_terms(a.preview.photo, a.points[at]), -shading_terms(b.preview.photo, b.points[at])])
-    return _Samples(np.log((in_a + 1) / (in_b + 1)), terms, precision)
+    return _Samples(np.log(np.maximum(in_a, 1) / np.maximum(in_b, 1)), terms, precision)
 
 
 class _Problem:

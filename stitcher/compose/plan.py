@@ -13,7 +13,7 @@ from stitcher.compose.exposure import fit_exposures, gain_field
 from stitcher.compose.framing import aim, canvas_within, extent_of
 from stitcher.compose.joins import join, parallax_test
 from stitcher.compose.patches import Patch, covered_by, overlaps_of
-from stitcher.compose.relief import Relief, highlight_level, is_burnt
+from stitcher.compose.relief import Levels, Relief
 from stitcher.compose.tone import expose
 from stitcher.compose.weights import Coverage
 from stitcher.geometry.box import Box
@@ -55,12 +55,12 @@ def compose(
     patches, overlaps = {patch.id: patch for patch in drawn}, overlaps_of(drawn, small)
     exposures = fit_exposures(patches, overlaps, is_flat, workers)
 
-    levels = dict(zip(patches, workers.map(highlight_level, drawn), strict=True))
+    levels = {photo: Levels.of(previews[photo].colour.pixels) for photo in cameras}
     relief = Relief(cameras, exposures, levels, is_flat)
 
     def evened(patch: Patch) -> Raster:
         gain = gain_field(patch, exposures[patch.id], relief)
-        expose(patch.colour, values_at(gain, patch.points), is_burnt(levels[patch.id]))
+        expose(patch.colour, values_at(gain, patch.points), levels[patch.id].has_white)
         return gain
 
     gains = dict(zip(patches, workers.map(evened, drawn), strict=True))
@@ -88,7 +88,7 @@ def compose(
             *coverage.weights(id),
             exposures[id],
             gains[id],
-            is_burnt(levels[id]),
+            levels[id].has_white,
             touch_up,
             moved[id][0],
         )

@@ -6,12 +6,12 @@ adds no step at any seam.
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from stitcher.arrays import Floats
-from stitcher.compose.patches import Patch
+from stitcher.arrays import Floats, Pixels
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.rotation import unit
 from stitcher.records.composition import Exposure
@@ -22,18 +22,27 @@ _BURNT = 248
 _MOST_GAIN = 0.2
 _MOST_TINT = 0.03
 _SLACK = 0.03  # up beyond its headroom, or down if it is burnt out
+_LEEWAY = 0.05  # by which relief may make a photo stand out from the others
 _REACH = 0.3  # of a photo's diagonal: the deviation of the kernel that smooths the field
 
 
-def highlight_level(patch: Patch) -> float:
-    """The value that only the photo's highlights exceed."""
-    values = patch.preview.colour.pixels
-    counts = cv2.calcHist([values.reshape(len(values), -1)[::2]], [0], None, [256], [0, 256]).ravel()
-    return float(max(1, np.searchsorted(counts.cumsum(), (1 - _HIGHLIGHTS) * counts.sum())))
+class Levels(NamedTuple):
+    """Of a photo as it was shot, from 1 to 255."""
 
+    mean: float
+    highlights: float
+    has_white: bool  # burnt out in all channels, over more than a few specks
 
-def is_burnt(highlight_level: float) -> bool:
-    return highlight_level >= _BURNT
+    @classmethod
+    def of(cls, pixels: Pixels) -> "Levels":
+        counts = cv2.calcHist([pixels.reshape(len(pixels), -1)[::2]], [0], None, [256], [0, 256]).ravel()
+        highlights = np.searchsorted(counts.cumsum(), (1 - _HIGHLIGHTS) * counts.sum())
+        white = cv2.countNonZero(cv2.inRange(pixels, (_BURNT,) * 4, (255,) * 4)) / np.prod(pixels.shape[:2])
+        return cls(
+            max(1, float(counts @ np.arange(256) / counts.sum())),
+            max(1, float(highlights)),
+            bool(white > _HIGHLIGHTS / 2),
+        )
 
 
 class Relief:
@@ -41,13 +50,14 @@ class Relief:
         self,
         cameras: Mapping[int, Camera],
         exposures: Mapping[int, Exposure],
-        levels: Mapping[int, float],
+        levels: Mapping[int, Levels],
         is_flat: bool,
     ) -> None:
         self._is_flat = is_flat
         self._centres = np.array([self._places(camera, np.array(camera.lens.centre)) for camera in cameras.values()])
         self._reach = _REACH * np.median([camera.lens.diagonal / camera.resolution for camera in cameras.values()])
-        self._excess = np.array([_excess(np.log(exposures[photo].gains), levels[photo]) for photo in cameras])
+        log_gains = np.log([exposures[photo].gains for photo in cameras])
+        self._excess = _excess(log_gains, [levels[photo] for photo in cameras])
 
     def log_gains(self, camera: Camera, points: Floats) -> Floats | float:
         """At points (..., 2) of a photo: (..., channels)."""
@@ -66,10 +76,13 @@ class Relief:
         return world / np.maximum(world[..., 2:], 1e-3) if self._is_flat else unit(world)
 
 
-def _excess(log_gains: Floats, highlight_level: float) -> Floats:
-    brightness = log_gains.mean()
-    highest = min(_MOST_GAIN, np.log(255 / highlight_level) + _SLACK)
-    lowest = -_SLACK if is_burnt(highlight_level) else -_MOST_GAIN
-    borne = np.clip(brightness, lowest, highest) + np.clip(log_gains - brightness, -_MOST_TINT, _MOST_TINT)
-    excess: Floats = (log_gains - borne).round(9)
-    return excess
+def _excess(log_gains: Floats, levels: list[Levels]) -> Floats:
+    """Of log gains (photos, channels). A photo that was simply exposed wrongly is corrected in full."""
+    brightness, (means, highlights, _) = log_gains.mean(1), np.array(levels).T
+    highest = np.minimum(_MOST_GAIN, np.log(255 / highlights) + _SLACK)
+    lowest = np.where(highlights >= _BURNT, -_SLACK, -_MOST_GAIN)
+    stands_out = brightness + np.log(means) - np.mean(brightness + np.log(means))
+    excess = brightness - brightness.clip(lowest, highest)
+    excess = excess.clip(np.minimum(stands_out, 0) - _LEEWAY, np.maximum(stands_out, 0) + _LEEWAY)
+    tints = log_gains - brightness[:, None]
+    return np.asarray(excess[:, None] + (tints - tints.clip(-_MOST_TINT, _MOST_TINT)))

@@ -22,6 +22,7 @@ NOBODY = -1
 _STRIDE = 2  # cells between the nodes of the search; costs are blurred, so this loses nothing
 _SHORTEST_SEAM = 4  # nodes; a shorter one is left where it is
 _WALL = 1e5  # the cost of a cell that must stay with its photo
+_SLIVERS = 0.3  # share of what a photo must keep that may lie beyond the path, where two edges cross at a slant
 _SLIDE_COST = 0.05  # of moving a seam's end along the picture's edge
 _JUNCTION_COST = 0.5  # times the seam's own cost, of moving it along a third photo, which gets a new neighbour there
 
@@ -106,10 +107,12 @@ def _redrawn(ground: Integers, a: int, b: int, movable: Mask, cost: Floats) -> M
     def tally(cells: Mask) -> Integers:
         return np.bincount(pieces[cells], minlength=count)
 
-    # A piece goes to the photo that must keep some of it, or else to the one that had most of it.
-    needs_a, needs_b = tally(of_a & ~movable) > 0, tally(of_b & ~movable) > 0
-    to_a = np.where(needs_a | needs_b, needs_a, tally(of_a) > tally(of_b))
-    for_a = np.where((needs_a & needs_b)[pieces], of_a, to_a[pieces]) & ~path
+    # A piece goes to the photo that must keep more of it, or else to the one that had most of it. If both must keep
+    # much, the path did not part them, and the piece stays as it was.
+    needs_a, needs_b = tally(of_a & ~movable), tally(of_b & ~movable)
+    to_a = np.where(needs_a != needs_b, needs_a > needs_b, tally(of_a) > tally(of_b))
+    unparted = np.minimum(needs_a, needs_b) > _SLIVERS * max(min(needs_a.sum(), needs_b.sum()), 1)
+    for_a = np.where(unparted[pieces], of_a, to_a[pieces]) & ~path
     return for_a | path & grid.spread_out(for_a, 1)
 
 
