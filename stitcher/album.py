@@ -14,34 +14,36 @@ from stitcher.records.photo import Photo, Raster
 
 # Pixels of a preview. Tracking is good to a few hundredths of one, which is a tenth of a pixel of a 12 MP photo.
 _MOST_GREY_PIXELS = 900_000
-_MOST_COLOUR_PIXELS = 225_000
+_LEAST_HALVED = 120_000  # the colour preview has half the grey one's sides, unless that is smaller than this
 # Bytes of decoded photos. A JPEG's preview costs half a decode, and any other format's a whole and slower one.
 _MOST_KEPT_JPEG = 80_000_000
 _MOST_KEPT = 600_000_000
 
 
 class Album:
-    def __init__(self, photos: Sequence[Photo], will_render: bool = False) -> None:
-        """If the photos will be rendered at full size and are small enough in all, each is decoded only once."""
+    def __init__(self, photos: Sequence[Photo], render_megapixels: float = 0) -> None:
+        """Told the most that will be rendered, it keeps what it decodes for previews wherever that saves a decode."""
         self.photos = {photo.id: photo for photo in photos}
         self.format = common_format(photos)
-        size = sum(photo.box.area for photo in photos) * self.format.channels * self.format.bits // 8
+        pixels = sum(photo.box.area for photo in photos)
         all_jpeg = all(photo.name.lower().endswith((".jpg", ".jpeg")) for photo in photos)
-        self._keeps = will_render and size <= (_MOST_KEPT_JPEG if all_jpeg else _MOST_KEPT)
+        room = (_MOST_KEPT_JPEG if all_jpeg else _MOST_KEPT) / (self.format.channels * self.format.bits / 8)
+        self._keeps_previews = 0 < render_megapixels * 1e6 < len(photos) * _MOST_GREY_PIXELS < room
+        self._keeps_photos = render_megapixels > 0 and pixels <= room and not self._keeps_previews
         self._kept: dict[int, Raster] = {}
 
     def preview(self, photo: Photo) -> Preview:
         shrink = 1 << max(0, math.ceil(math.log(photo.box.area / _MOST_GREY_PIXELS, 4)))
-        if self._keeps:
-            self._kept[photo.id] = read_raster(photo, self.format)
-            raster = reduced(self._kept[photo.id], shrink)
-            if self.format.bits == 16:
-                raster = replace(raster, pixels=(raster.pixels >> 8).astype(np.uint8))
-        else:
-            raster = read_raster(photo, replace(self.format, bits=8), shrink)
+        raster = read_raster(photo, self.format, 1 if self._keeps_photos else shrink)
+        if self._keeps_photos or self._keeps_previews:
+            self._kept[photo.id] = raster
+        raster = reduced(raster, shrink / raster.step)
+        if self.format.bits == 16:
+            raster = replace(raster, pixels=(raster.pixels >> 8).astype(np.uint8))
         grey = replace(raster, pixels=grey_of(raster.pixels))
-        return Preview(photo, grey, reduced(raster, 2) if grey.pixels.size > _MOST_COLOUR_PIXELS else raster)
+        return Preview(photo, grey, reduced(raster, 2) if grey.pixels.size > _LEAST_HALVED else raster)
 
     def read(self, photo: Photo, shrink: int, box: Box) -> Raster:
-        kept = self._kept.get(photo.id)
-        return reduced(kept, shrink) if kept else read_raster(photo, self.format, shrink, box)
+        if (kept := self._kept.get(photo.id)) and kept.step <= shrink:
+            return reduced(kept, shrink / kept.step)
+        return read_raster(photo, self.format, shrink, box)

@@ -111,7 +111,7 @@ def main(batch: bool, as_json: bool, max_error: float | None, quiet: bool, verbo
     try:
         options = Options(**choices, progress=sys.stderr.isatty() and not quiet)
     except ValueError as error:
-        raise click.UsageError(str(error)) from None
+        raise click.UsageError(_with_flags(str(error))) from None
     if max_error is not None and not max_error >= 0:
         raise click.UsageError(f"--max-error must be 0 or more, not {max_error}")
     for name in ("project", "layers") if batch else ("dry_run", "format", "scheduler"):
@@ -142,6 +142,12 @@ def main(batch: bool, as_json: bool, max_error: float | None, quiet: bool, verbo
     if as_json:
         click.echo(json.dumps(result))
     sys.exit(verdict.status)
+
+
+def _with_flags(message: str) -> str:
+    """`Options` speaks of its keywords, which a message starts with."""
+    keyword, _, rest = message.partition(" ")
+    return f"--{keyword.replace('_', '-')} {rest}" if hasattr(Options, keyword) else message
 
 
 def run() -> None:

@@ -1,6 +1,6 @@
 """The order of the stages, written once."""
 
-import os
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +11,10 @@ from stitcher.align.features import QUICK, Features, detect
 from stitcher.align.linking import Linker
 from stitcher.align.omissions import left_out, no_panorama
 from stitcher.align.solve import align
-from stitcher.arrays import Pixels
 from stitcher.compose.plan import compose
 from stitcher.errors import StitchError
 from stitcher.files.header import open_photo
-from stitcher.files.inputs import list_inputs
+from stitcher.files.inputs import Inputs, list_inputs
 from stitcher.files.mask import masked
 from stitcher.files.signature import PROJECT_SUFFIX
 from stitcher.options import Options
@@ -35,7 +34,7 @@ class Survey:
     stopwatch: Stopwatch
 
 
-def stitch(photos: Sequence[str | os.PathLike[str] | Pixels], **options: Any) -> Panorama:
+def stitch(photos: Inputs, **options: Any) -> Panorama:
     """Stitches photos, given in any order as paths, folders or RGB arrays. `Options` lists the keywords.
 
     A Hugin project may stand in place of the photos.
@@ -55,7 +54,7 @@ def survey(photos: Sequence[Photo], options: Options) -> Survey:
     if len(photos) < 2:
         given = f"{photos[0].name} is the only photo" if photos else "No photos were given"
         raise StitchError(f"{given}. A panorama needs two or more that overlap.")
-    album, workers, stopwatch = Album(photos, not options.max_megapixels), _workers(options), Stopwatch()
+    album, workers, stopwatch = Album(photos, options.max_megapixels or math.inf), _workers(options), Stopwatch()
 
     def study(photo: Photo) -> tuple[Preview, Features]:
         preview = album.preview(photo)
@@ -97,7 +96,7 @@ def _follow(name: str, new_photos: Sequence[Photo] | None, options: Options) -> 
     view, photos = view_of(project, options, name), masked(project.photos, None if new_photos else options.mask)
     if len(photos) < len(project.photos):
         raise StitchError(f"The mask {options.mask} is one of the photos of {name}. Give a picture of its own.")
-    album, workers, stopwatch = Album(photos, not options.max_megapixels), _workers(options), Stopwatch()
+    album, workers, stopwatch = Album(photos, options.max_megapixels or math.inf), _workers(options), Stopwatch()
     with stopwatch.stage("previews"):
         previews = dict(zip(album.photos, workers.map(album.preview, photos, "Reading"), strict=True))
     with stopwatch.stage("seams"):

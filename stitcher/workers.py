@@ -51,4 +51,4 @@ class Workers:
             pool.shutdown(cancel_futures=True)
 
     def counted(self, items: Iterable[T], label: str, total: int) -> Iterable[T]:
-        return shown(items, label, total) if self.progress and label else items
+        return shown(items, label, total) if self.progress and label and total else items

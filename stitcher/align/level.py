@@ -10,7 +10,7 @@ from stitcher.align.lines import upright_edges
 from stitcher.arrays import Floats
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.geometry.rotation import rotation_about, unit
-from stitcher.rasters import grey_of
+from stitcher.rasters import reduced
 from stitcher.records.alignment import Pair, Preview
 from stitcher.records.photo import Raster
 from stitcher.workers import Workers
@@ -21,8 +21,11 @@ _ROW_DOUBT = np.radians(3)  # and keep their pitch from one photo of a row to th
 _PITCH_DOUBT = np.radians(12)  # and, when nothing else tells, look towards the horizon
 _LINE_DOUBT = np.radians(0.8)  # an upright edge lies in a plane with the vertical
 _HORIZON_DOUBT = np.radians(0.3)
+_SIDEWAYS_COST = 1.5  # of believing that a photo lies on its side: as much as a roll of 6°
+_ALIKE = 0.75  # cosine between two axes that point about the same way
 
 _MOST_PHOTOS = 12  # searched for lines
+_MOST_PIXELS = 225_000  # a larger preview is halved first
 _SHORTEST_LINE = 0.06  # of the diagonal
 _SHORTEST_HORIZON = 0.2
 _EYE_HEIGHT = np.radians(6)  # from the cameras' horizon
@@ -38,10 +41,12 @@ def levelled(
 ) -> dict[int, Camera]:
     if motion is not Motion.ROTATION:
         return _squared(cameras)
-    clues = _camera_clues(cameras, links)
-    down = _vertical(clues, unit(sum(camera.rotation[1] for camera in cameras.values()) + np.array([0, 1e-6, 0])), 30)
+    as_stored = {id: camera.rotation for id, camera in cameras.items()}
+    _, down, clues = min(
+        (_by_cameras(as_stored, 0, links), _by_cameras(*_upright(as_stored), links)), key=lambda fit: fit[0]
+    )
     chosen = list(cameras)[:: -(-len(cameras) // _MOST_PHOTOS)]
-    found = workers.map(lambda photo: _line_clues(previews[photo].colour, cameras[photo], down), chosen)
+    found = workers.map(lambda photo: _line_clues(previews[photo].grey, cameras[photo], down), chosen)
     planes, horizons = map(np.concatenate, zip(*found, strict=True))
     clues = np.vstack([clues, _plausible(horizons, clues, down) / _HORIZON_DOUBT])
     down = _with_lines(_vertical(clues, down, 12), clues, planes)
@@ -49,16 +54,31 @@ def levelled(
     return {id: camera.in_world(np.array([right, down, np.cross(right, down)])) for id, camera in cameras.items()}
 
 
-def _camera_clues(cameras: dict[int, Camera], links: Sequence[Pair]) -> Floats:
-    """Vectors (n, 3), each divided by its doubt."""
-    rotations = np.array([camera.rotation for camera in cameras.values()])
+def _upright(rotations: dict[int, Floats]) -> tuple[dict[int, Floats], int]:
+    """The rotations once the photos that lie on their side among the others are turned; and how many those are."""
+    downs = np.array([rotation[1] for rotation in rotations.values()])
+    alike = downs @ downs.T > _ALIKE
+    down = unit(downs[alike[alike.sum(1).argmax()]].sum(0))
+    sideways = {
+        id: np.sign(rotation[0] @ down) for id, rotation in rotations.items() if abs(rotation[0] @ down) > _ALIKE
+    }
+    turned = {id: np.array([[0, -sign, 0], [sign, 0, 0], [0, 0, 1]]) @ rotations[id] for id, sign in sideways.items()}
+    return rotations | turned, len(turned)
+
+
+def _by_cameras(rotations: dict[int, Floats], turned: int, links: Sequence[Pair]) -> tuple[float, Floats, Floats]:
+    """How unlikely it is that the cameras were held so; the vertical; and the clues (n, 3), divided by their doubts."""
     rows = []
     for link in links:
-        a, b = cameras[link.a].rotation, cameras[link.b].rotation
+        a, b = rotations[link.a], rotations[link.b]
         step = b[2] - a[2]
         if abs(step @ (a[1] + b[1])) < 0.3 * abs(step @ (a[0] + b[0])):  # a step sideways
             rows.append(step / _ROW_DOUBT)
-    return np.array([*rotations[:, 0] / _ROLL_DOUBT, *rows, rotations[:, 2].mean(0) / _PITCH_DOUBT])
+    rights, downs, aheads = np.swapaxes(list(rotations.values()), 0, 1)
+    held = np.vstack([rights / _ROLL_DOUBT, aheads.mean(0) / _PITCH_DOUBT])
+    clues = np.vstack([held, *rows])
+    down = _vertical(clues, unit(downs.sum(0) + 1e-3 * downs[0]), 30)
+    return float(np.log1p((held @ down / 2) ** 2).sum() + _SIDEWAYS_COST * turned), down, clues
 
 
 def _vertical(clues: Floats, down: Floats, slack: float) -> Floats:
@@ -75,7 +95,8 @@ def _line_clues(image: Raster, camera: Camera, down: Floats) -> tuple[Floats, Fl
     """Normals (n, 3) of the planes through the camera and each edge that is about upright; and the directions (m, 3)
     of the long edges that are about level at eye height, as a horizon or a far shore is.
     """
-    grey = grey_of(image.pixels)
+    image = reduced(image, 2) if image.pixels.size > _MOST_PIXELS else image
+    grey = image.pixels
     diagonal = np.hypot(*grey.shape)
     upright = upright_edges(grey, round(_SHORTEST_LINE * diagonal))
     lying = upright_edges(cv2.transpose(grey), round(_SHORTEST_HORIZON * diagonal))[..., ::-1]
@@ -109,9 +130,10 @@ def _with_lines(down: Floats, clues: Floats, planes: Floats) -> Floats:
 
 
 def _squared(cameras: dict[int, Camera]) -> dict[int, Camera]:
-    """A flat subject lies the way of its first photo, square to most photos, with its middle at the origin."""
+    """A flat subject lies the way of most photos, or else of the first, with its middle at the origin."""
     turns = np.array([camera.rotation[0, 0] + 1j * camera.rotation[1, 0] for camera in cameras.values()])
-    angle = np.angle(turns[0]) + np.median(np.angle((turns / turns[0]) ** 4)) / 4
+    usual = turns[(np.outer(turns, turns.conj()).real > _ALIKE).sum(1).argmax()]
+    angle = np.angle(usual) + np.median(np.angle((turns / usual) ** 4)) / 4
     middle = np.mean([camera.position for camera in cameras.values()], axis=0) * (1, 1, 0)
     turn = rotation_about(np.array([0, 0, angle]))
     return {id: replace(camera, position=camera.position - middle).in_world(turn) for id, camera in cameras.items()}

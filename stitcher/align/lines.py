@@ -19,7 +19,7 @@ def upright_edges(grey: Pixels, shortest: int) -> Floats:
     long = np.zeros_like(edges)
     for outline in cv2.findContours(edges, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
         if len(outline) > _SHORTEST_OUTLINE:
-            long[outline[:, 0, 1], outline[:, 0, 0]] = 255
+            cv2.polylines(long, [outline], False, (255,))
     lines = cv2.HoughLinesP(long, 1, _HOUGH_STEP, shortest * 2 // 3, minLineLength=shortest, maxLineGap=shortest // 8)
     return np.zeros((0, 2, 2)) if lines is None else _on_edge(lines.reshape(-1, 2, 2), strength)
 

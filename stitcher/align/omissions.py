@@ -12,6 +12,8 @@ from stitcher.records.photo import Photo
 DISAGREES = "it disagrees with the other pairs"
 
 _LEAST_DETAIL = 4  # grey levels between the darkest and the brightest of a photo, noise aside
+_LEAST_SIDE = 30  # preview pixels: two patches
+_LEAST_SHOWN = 0.1  # share of a photo
 _MOST_NAMED = 3
 
 
@@ -22,8 +24,8 @@ def left_out(linker: Linker, placed: Sequence[int]) -> list[LeftOut]:
         for photo in set(group).difference(placed):
             if len(group) > 1:
                 reason = f"belongs to another panorama, of {len(group)} photos; --batch stitches each"
-            elif is_blank(linker.previews[photo]):
-                reason = "is blank"
+            elif flaw := flaw_of(linker.previews[photo]):
+                reason = flaw
             elif photo in disputed:
                 reason = "looks like other photos, but fits no one place among them"
             else:
@@ -34,11 +36,10 @@ def left_out(linker: Linker, placed: Sequence[int]) -> list[LeftOut]:
 
 def no_panorama(previews: Sequence[Preview]) -> StitchError:
     """The error for photos of which no two could be joined."""
-    blank = [preview.photo for preview in previews if is_blank(preview)]
-    if len(previews) - len(blank) < 2:
-        verb = "is" if len(blank) == 1 else "are"
+    flawed = [(preview.photo.name, flaw) for preview in previews if (flaw := flaw_of(preview))]
+    if len(previews) - len(flawed) < 2:
         return StitchError(
-            f"{_named(blank)} {verb} blank, with no detail to match. Give two or more photos that overlap."
+            f"{' '.join(flawed[0])}, so nothing in it can be matched. Give two or more photos that overlap."
         )
     photos = _named([preview.photo for preview in previews])
     return StitchError(f"No overlap was found between {photos}. Neighbours should share about a third of their view.")
@@ -47,13 +48,19 @@ def no_panorama(previews: Sequence[Preview]) -> StitchError:
 def no_motion(photos: Sequence[Photo], mode: str) -> StitchError:
     """The error for photos that overlap, but that no cameras explain."""
     if mode != "auto":
-        return StitchError(f"{_named(photos)} do not fit --mode {mode}. Leave the mode out.")
+        return StitchError(f"{_named(photos)} do not fit --mode {mode}. Leave out --mode and --projection.")
     return StitchError(f"{_named(photos)} overlap, but the camera moved too far between them. Turn it on one spot.")
 
 
-def is_blank(preview: Preview) -> bool:
-    darkest, brightest, _, _ = cv2.minMaxLoc(cv2.resize(preview.grey.pixels, (64, 64), interpolation=cv2.INTER_AREA))
-    return brightest - darkest < _LEAST_DETAIL
+def flaw_of(preview: Preview) -> str:
+    """What keeps a photo from being matched with any other; empty if nothing does."""
+    grey = preview.grey
+    if min(grey.pixels.shape) < _LEAST_SIDE:
+        return f"is too small or too thin ({preview.photo.width} × {preview.photo.height} pixels)"
+    if grey.opaque is not None and grey.opaque.mean() < _LEAST_SHOWN:
+        return "is nearly all transparent or masked"
+    darkest, brightest, _, _ = cv2.minMaxLoc(cv2.resize(grey.pixels, (64, 64), interpolation=cv2.INTER_AREA))
+    return "is blank" if brightest - darkest < _LEAST_DETAIL else ""
 
 
 def _named(photos: Sequence[Photo]) -> str:

@@ -36,7 +36,8 @@ def align(group: Sequence[int], linker: Linker, close_loops: bool = True) -> Ali
     photos, fov = [linker.previews[photo].photo for photo in group], linker.options.fov
     if fov and not linker.fisheyes:
         photos = [replace(photo, focal_hint=photo.width / 2 / np.tan(np.radians(fov) / 2)) for photo in photos]
-    fit = best_motion(photos, links(), linker.options.mode, linker.fisheyes)
+    mode = linker.options.mode if linker.options.projection in ("auto", "planar") else "rotation"
+    fit = best_motion(photos, links(), mode, linker.fisheyes)
     _reject_false_links(fit, linker)
     if len(kept := components(group, links())[0]) < len(group):
         return align(kept, linker, close_loops)
@@ -48,7 +49,7 @@ def align(group: Sequence[int], linker: Linker, close_loops: bool = True) -> Ali
             return align(components(group, links())[0], linker, close_loops=False)
     fit = with_best_lens(fit.fine())
     if fit.error > _HOPELESS_ERROR * fit.diagonal:
-        raise no_motion(photos, linker.options.mode)
+        raise no_motion(photos, mode)
     cameras = levelled(fit.bundle.motion, fit.bundle.cameras(fit.rig), links(), linker.previews, linker.workers)
     pairs = [pair for key, pair in sorted(linker.pairs.items()) if members.issuperset(key)]
     return Alignment(fit.bundle.motion, cameras, pairs)

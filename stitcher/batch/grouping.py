@@ -7,7 +7,7 @@ from stitcher.album import Album
 from stitcher.align.features import QUICK, detect
 from stitcher.align.graph import components, neighbours
 from stitcher.align.linking import Key
-from stitcher.align.omissions import is_blank
+from stitcher.align.omissions import flaw_of
 from stitcher.batch.graph import MatchGraph
 from stitcher.batch.repeats import shows_one_view
 from stitcher.batch.shelf import Shelf
@@ -75,8 +75,8 @@ class SortingJob:
             preview = album.preview(photo)
         except StitchError as error:
             return unreadable(photo.name, error)
-        if is_blank(preview):
-            return omission(photo.name, "is blank")
+        if flaw := flaw_of(preview):
+            return omission(photo.name, flaw)
         self.shelf.put("format", photo.id, album.format)
         self.shelf.put("preview", photo.id, preview)
         self.shelf.put("features", photo.id, detect(preview.grey, self.options.detector, QUICK))

@@ -106,6 +106,8 @@ def _sample(a: Patch, b: Patch) -> _Samples | None:
     # Steps of the golden ratio do not fall into line with the rows.
     at = np.unravel_index(cells[(np.sort(np.arange(_SAMPLES) * 0.618034 % 1) * len(cells)).astype(int)], usable.shape)
     in_a, in_b = (cv2.boxFilter(patch.colour, cv2.CV_32F, window)[at].reshape(_SAMPLES, -1) for patch in (a, b))
+    if a.preview.photo.channels != b.preview.photo.channels:  # a grey photo says nothing about white balance
+        in_a, in_b = (np.repeat(grey_of(values[None]).T, 3, axis=1) for values in (in_a, in_b))
     contrast = cv2.morphologyEx(grey_of(a.colour), cv2.MORPH_GRADIENT, np.ones(window, np.uint8))[at]
     level = np.minimum(in_a.mean(1), in_b.mean(1))
     precision = (level > _DARKEST) * min(1, len(cells) / _SAMPLES / 4) / (0.01 + (1 + 0.05 * contrast) / (level + 1))

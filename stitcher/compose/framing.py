@@ -16,6 +16,8 @@ from stitcher.geometry.rotation import rotation_about, unit
 # Angles up to which a projection looks natural.
 _PLANAR_RADIUS = np.radians(52)  # from its axis; there it stretches 2.6 times
 _CYLINDRICAL_LATITUDE = np.radians(60)
+_STEREOGRAPHIC_RADIUS = np.radians(85)
+_STEEP_GAZE = np.radians(50)  # around a pole, longitudes would smear the picture into a strip
 _LEVEL_GAZE = np.radians(25)  # a picture whose middle is nearer the horizon keeps its verticals upright
 _COLUMN_WIDTH = np.radians(50)  # either side of the meridian, for a sweep to count as vertical
 _TALL = 1.6  # times its width; such a sweep is worth bending its verticals for
@@ -39,7 +41,7 @@ def aim(motion: Motion, cameras: dict[int, Camera], name: str) -> tuple[Projecti
     rays = unit(np.concatenate([_sights(camera) for camera in cameras.values()]))
     is_column = np.abs(rays @ right).max() < np.sin(_COLUMN_WIDTH) and np.abs(rights @ right).min() > 0.9
     if is_column:  # past the zenith, longitudes say nothing about which way the sweep faces
-        yaw = -np.arctan2(*(right * np.sign(right @ rights[0]))[[2, 0]])
+        yaw = -np.arctan2(*(right * np.sign(right @ (rights.sum(0) + 1e-3 * rights[0])))[[2, 0]])
     else:
         yaw = _middle(np.arctan2(rays[:, 0], rays[:, 2]))
     turn = rotation_about(np.array([0, -yaw, 0]))
@@ -47,7 +49,7 @@ def aim(motion: Motion, cameras: dict[int, Camera], name: str) -> tuple[Projecti
     pitch = _middle(np.arctan2(rays[:, 1], rays[:, 2]))
     gaze = rotation_about(np.array([pitch, 0, 0]))
     is_level = abs(pitch) < _LEVEL_GAZE
-    projection = projections.BY_NAME.get(name) or _best_projection(rays, rays @ gaze.T, is_level, is_column)
+    projection = projections.BY_NAME.get(name) or _best_projection(rays, rays @ gaze.T, pitch, is_column)
     faces_picture = projection in (projections.PLANAR, projections.PANINI, projections.STEREOGRAPHIC) and not is_level
     if faces_picture or projection is projections.TRANSVERSE_MERCATOR:
         turn = gaze @ turn
@@ -63,13 +65,16 @@ def _check_fits(cameras: Iterable[Camera], projection: Projection) -> None:
         raise StitchError(f"The photos span too wide a view for a {projection.name} projection. Use spherical or auto.")
 
 
-def _best_projection(level_rays: Floats, faced_rays: Floats, is_level: bool, is_column: bool) -> Projection:
-    if (level_rays if is_level else faced_rays)[:, 2].min() > np.cos(_PLANAR_RADIUS):
+def _best_projection(level_rays: Floats, faced_rays: Floats, pitch: float, is_column: bool) -> Projection:
+    if (level_rays if abs(pitch) < _LEVEL_GAZE else faced_rays)[:, 2].min() > np.cos(_PLANAR_RADIUS):
         return projections.PLANAR
     if np.abs(level_rays[:, 1]).max() < np.sin(_CYLINDRICAL_LATITUDE):
         return projections.CYLINDRICAL
     width, height = np.ptp(projections.TRANSVERSE_MERCATOR.plane_from_world(faced_rays), axis=0)
-    return projections.TRANSVERSE_MERCATOR if is_column and height > _TALL * width else projections.SPHERICAL
+    if is_column and height > _TALL * width:
+        return projections.TRANSVERSE_MERCATOR
+    faces_pole = abs(pitch) > _STEEP_GAZE and faced_rays[:, 2].min() > np.cos(_STEREOGRAPHIC_RADIUS)
+    return projections.STEREOGRAPHIC if faces_pole else projections.SPHERICAL
 
 
 def _middle(angles: Floats) -> float:

@@ -112,7 +112,7 @@ def _redrawn(ground: Integers, a: int, b: int, movable: Mask, cost: Floats) -> M
     needs_a, needs_b = tally(of_a & ~movable), tally(of_b & ~movable)
     to_a = np.where(needs_a != needs_b, needs_a > needs_b, tally(of_a) > tally(of_b))
     unparted = np.minimum(needs_a, needs_b) > _SLIVERS * max(min(needs_a.sum(), needs_b.sum()), 1)
-    for_a = np.where(unparted[pieces], of_a, to_a[pieces]) & ~path
+    for_a = np.where(unparted.take(np.asarray(pieces)), of_a, to_a.take(np.asarray(pieces))) & ~path
     return for_a | path & grid.spread_out(for_a, 1)
 
 

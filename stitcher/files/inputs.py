@@ -17,11 +17,13 @@ DEVELOPED_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".hif"}
 )
 
+Inputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Pixels]
 
-def list_inputs(inputs: Sequence[str | os.PathLike[str] | Pixels], output: Path | None = None) -> list[str | Pixels]:
+
+def list_inputs(inputs: Inputs, output: Path | None = None) -> list[str | Pixels]:
     """A folder stands for its photos. A file counts once, and an earlier panorama at `output` not at all."""
     found: dict[Hashable, str | Pixels] = {}
-    for given in inputs:
+    for given in [inputs] if isinstance(inputs, str | os.PathLike) else inputs:
         if isinstance(given, np.ndarray):
             found.setdefault(id(given), given)
         elif isinstance(given, str | os.PathLike):

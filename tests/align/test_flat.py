@@ -1,5 +1,7 @@
 """Flat subjects are recognised, and get the simplest motion that fits."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -62,3 +64,13 @@ def test_the_mode_can_be_forced(mode):
     turning = [photograph(sphere_world(), yaw).pixels for yaw in (0, 20)]
     sliding = [scan(flat_world(), centre).pixels for centre in GRID[:2]]
     assert stitcher.stitch(turning if mode == "flat" else sliding, mode=mode).describe()["mode"] == mode
+
+
+def test_a_lone_folder_needs_no_list():
+    assert len(stitcher.stitch(Path(__file__).parents[2] / "sample_images/scan").photos) == 4
+
+
+def test_a_mosaic_lies_the_way_of_most_of_its_photos():
+    panorama = stitched([scan(flat_world(), centre, 180 * (k == 0)) for k, centre in enumerate(GRID[:3])])
+    left, right = panorama.panorama_from_photo([(0, 0), (400, 0)], 1)
+    assert right - left == pytest.approx((400, 0), abs=0.3)

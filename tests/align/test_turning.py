@@ -180,3 +180,25 @@ def test_a_sea_horizon_levels_a_pair_that_leans():
     views = [photograph(sphere_world(sky=True), yaw, -8, 2) for yaw in (0, 30)]
     ends = np.array([rotation(yaw)[2] for yaw in (-15, 45)]) @ true_from_found(stitched(views), views)
     assert np.degrees(abs(ends[0, 1] - ends[1, 1])) < 0.3  # the two are a unit apart
+
+
+@pytest.mark.parametrize("roll", [90, 180, 270])
+@pytest.mark.parametrize("odd_one", [0, 2])
+def test_one_photo_that_is_not_upright_does_not_turn_the_picture(odd_one, roll):
+    views = [photograph(sphere_world(), 18 * k, 0, roll * (k == odd_one), fov=40, size=(400, 400)) for k in range(3)]
+    assert tilt_degrees(stitched(views), views) < 1
+
+
+@pytest.mark.parametrize("pitch", [-65, 65])
+def test_a_view_around_a_pole_is_not_smeared_into_a_strip(pitch):
+    views = [photograph(sphere_world(), yaw, pitch, fov=80) for yaw in range(0, 360, 60)]
+    panorama = stitched(views, crop=False)
+    assert panorama.describe()["projection"] == "stereographic"
+    assert panorama.width == pytest.approx(panorama.height, rel=0.2)
+
+
+@pytest.mark.parametrize(("shape", "cause"), [((8, 8, 3), "too small"), ((360, 480, 4), "transparent")])
+def test_a_photo_that_nothing_could_match_is_named_with_the_cause(shape, cause):
+    useless = np.random.default_rng(0).integers(0, 100, shape, np.uint8)
+    with pytest.raises(stitcher.StitchError, match=f"array 1 is .*{cause}"):
+        stitcher.stitch([photograph(sphere_world()).pixels, useless])

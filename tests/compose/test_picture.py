@@ -163,3 +163,9 @@ def test_a_size_limit_is_met_closely_and_without_aliasing(ring):
     assert 0.095e6 < panorama.width * panorama.height <= 0.1e6 and panorama.composition.canvas.is_closed
     shrunk = cv2.resize(ring[0].to_array(), (panorama.width, panorama.height), interpolation=cv2.INTER_AREA)
     assert np.abs(picture.astype(int) - shrunk).mean() < 2.5
+
+
+def test_a_grey_photo_does_not_tint_its_neighbour():
+    grey, colour = (scan(flat_world(), (x, 500), gain=(1.4, 1, 0.6)).pixels for x in (500, 800))
+    picture = stitcher.stitch([cv2.cvtColor(grey, cv2.COLOR_RGB2GRAY), colour]).to_array()
+    assert picture[:, -100:].mean((0, 1)) == pytest.approx(colour[:, -100:].mean((0, 1)), abs=1.5)
