@@ -17,6 +17,7 @@ _MOST_GREY_PIXELS = 900_000
 _LEAST_HALVED = 120_000  # the colour preview has half the grey one's sides, unless that is smaller than this
 # Bytes of decoded photos. A JPEG's preview costs half a decode, and any other format's a whole and slower one.
 _MOST_KEPT_JPEG = 80_000_000
+_MOST_KEPT_ROW, _ONE_ROW = 300_000_000, 8  # so few photos are mostly one row, which is in memory at once anyway
 _MOST_KEPT = 600_000_000
 
 
@@ -27,7 +28,8 @@ class Album:
         self.format = common_format(photos)
         pixels = sum(photo.box.area for photo in photos)
         all_jpeg = all(photo.name.lower().endswith((".jpg", ".jpeg")) for photo in photos)
-        room = (_MOST_KEPT_JPEG if all_jpeg else _MOST_KEPT) / (self.format.channels * self.format.bits / 8)
+        most_jpeg = _MOST_KEPT_ROW if len(photos) <= _ONE_ROW else _MOST_KEPT_JPEG
+        room = (most_jpeg if all_jpeg else _MOST_KEPT) / (self.format.channels * self.format.bits / 8)
         self._keeps_previews = 0 < render_megapixels * 1e6 < len(photos) * _MOST_GREY_PIXELS < room
         self._keeps_photos = render_megapixels > 0 and pixels <= room and not self._keeps_previews
         self._kept: dict[int, Raster] = {}

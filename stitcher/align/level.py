@@ -24,7 +24,7 @@ _HORIZON_DOUBT = np.radians(0.3)
 _SIDEWAYS_COST = 1.5  # of believing that a photo lies on its side: as much as a roll of 6°
 _ALIKE = 0.75  # cosine between two axes that point about the same way
 
-_MOST_PHOTOS = 12  # searched for lines
+_MOST_PHOTOS = 8  # searched for lines
 _MOST_PIXELS = 225_000  # a larger preview is halved first
 _SHORTEST_LINE = 0.06  # of the diagonal
 _SHORTEST_HORIZON = 0.2

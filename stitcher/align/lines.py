@@ -7,7 +7,7 @@ from stitcher.arrays import Floats, Pixels
 
 _CANNY = (30, 80)  # thresholds on Sobel's gradient, which is some three times the step in grey levels
 _SHORTEST_OUTLINE = 30  # pixels, there and back
-_HOUGH_STEP = np.radians(0.5)
+_HOUGH_STEP = np.radians(1)
 
 
 def upright_edges(grey: Pixels, shortest: int) -> Floats:

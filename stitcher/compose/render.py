@@ -20,6 +20,7 @@ from stitcher.workers import Workers
 
 TILE = (1024, 128)  # width and height: large enough to hide Python's overhead, small enough for the cache
 
+_STRIPS_AHEAD = 4  # of the encoder, so that the workers do not wait when it falls behind for a moment
 _MOST_BYTES = 600_000_000  # of photos in memory at once
 
 _Task = Callable[[], Pixels | None]  # gives a strip if it is that strip's last
@@ -30,7 +31,7 @@ def render(
 ) -> Generator[Pixels, None, None]:
     """Strips (rows, width, channels) from the top down."""
     canvas = composition.canvas
-    ahead = max(-(-canvas.width // TILE[0]) * 3 // 2, 3 * workers.jobs)
+    ahead = max(-(-canvas.width // TILE[0]) * _STRIPS_AHEAD, 3 * workers.jobs)
     tasks = _tasks(composition, format, read, alpha)
     with closing(workers.stream(lambda task: task(), tasks, ahead)) as results:
         strips = (strip for strip in results if strip is not None)
