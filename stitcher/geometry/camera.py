@@ -43,7 +43,8 @@ class Camera:
     @property
     def resolution(self) -> float:
         """Pixels per world unit at the photo's centre."""
-        return float(self.lens.focal / (1 - self.position @ self.normal))
+        lens = self.lens
+        return float(lens.focal * (1 - lens.a - lens.b - lens.c) / (1 - self.position @ self.normal))
 
     def photo_from_world(self, points: Floats) -> Floats:
         return self.lens.project(points @ self.camera_from_world.T.astype(points.dtype))
