@@ -58,6 +58,8 @@ class Linker:
 
     def look_harder(self, keys: Sequence[Key]) -> None:
         """Tries these pairs with more and fainter features."""
+        if not keys:
+            return
         photos = sorted({photo for key in keys for photo in key} - self._thorough.keys())
         found = self.workers.map(
             lambda photo: detect(self.previews[photo].grey, self.options.detector, THOROUGH), photos, "Looking harder"
@@ -68,9 +70,8 @@ class Linker:
             both = {photo: self._thorough[photo] for photo in key}
             return match(both, self.options.ratio, self.options.seed, Workers()).get(key, Matches())
 
-        if keys:
-            lenses = likely_lenses({id: preview.photo for id, preview in self.previews.items()}, self.links)
-            self.test(dict(zip(keys, self.workers.map(matched, keys), strict=True)), lenses)
+        lenses = likely_lenses({id: preview.photo for id, preview in self.previews.items()}, self.links)
+        self.test(dict(zip(keys, self.workers.map(matched, keys), strict=True)), lenses)
 
     def add(self, pairs: Iterable[Pair | None]) -> None:
         self.pairs.update({pair.key: pair for pair in pairs if pair})
