@@ -36,6 +36,14 @@ def test_a_project_renders_the_true_picture(tmp_path):
     assert panorama.notes == []
 
 
+def test_the_result_of_a_project_has_its_true_homographies(tmp_path):
+    tools.row(tmp_path)
+    path = tools.project(tmp_path, THREE, more="c n1 N0 x100 y180 X330 Y180 t0")
+    [pair] = stitcher.stitch([path]).describe()["pairs"]
+    views = [scenes.photograph(scenes.sphere_world(), yaw) for yaw in tools.YAWS[:2]]
+    assert np.allclose(pair["b_from_a"], scenes.b_from_a(*views))
+
+
 def test_a_released_project_still_opens():
     panorama = stitcher.stitch([Path(__file__).with_name("version-0.1.pto")])
     assert panorama.to_array().shape == (788, 1460, 3)

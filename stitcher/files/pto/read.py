@@ -152,7 +152,9 @@ def _pairs(script: Script, photos: dict[int, Photo], cameras: dict[int, Camera])
     for (a, b), both in sorted(found.items()):
         points = Matches(*(hugin.upright_points(np.array(both)[:, end], photos[k]) for end, k in enumerate((a, b))))
         first, second = cameras[a], cameras[b]
-        matrix = second.lens.matrix @ second.camera_from_world @ first.world_from_camera
-        matrix = matrix @ np.linalg.inv(first.lens.matrix)
-        pairs.append(Pair(a, b, "project", points, np.ones(len(points), bool), points, matrix / (matrix[2, 2] or 1)))
+        b_from_world = second.lens.matrix @ second.camera_from_world
+        b_from_a = b_from_world @ first.world_from_camera @ np.linalg.inv(first.lens.matrix)
+        b_from_a /= b_from_a[2, 2] or 1
+        inliers = np.ones(len(points), bool)
+        pairs.append(Pair(a, b, "project", matches=points, inliers=inliers, points=points, b_from_a=b_from_a))
     return pairs
