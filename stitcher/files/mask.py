@@ -16,28 +16,45 @@ from stitcher.files.read import read_raster
 from stitcher.geometry import grid
 from stitcher.geometry.polygons import outlines
 from stitcher.rasters import grey_of
-from stitcher.records.photo import Photo, PixelFormat
+from stitcher.records.photo import Photo, PixelFormat, Raster
 
-MID_GREY = 128
-SHAPE_TOLERANCE = 0.01  # share by which the aspect ratios may differ; a scaled mask's sides were rounded
+_MID_GREY = 128
+_SHAPE_TOLERANCE = 0.01  # share by which the aspect ratios may differ; a scaled mask's sides were rounded
+_LEAST_PAINTED = 0.5  # share of a mask in its two commonest greys; the rest may be soft edges and JPEG's noise
 
 
 def masked(photos: Sequence[Photo], name: str | None) -> list[Photo]:
     """The photos with the mask's region hidden, and without the mask itself if it lay among them."""
     if name is None:
         return list(photos)
-    region = _region(name)
-    photos = [each for each in photos if not isinstance(each.source, Path) or identity(each.source) != identity(name)]
-    one_of_each_size = {photo.box: photo for photo in reversed(photos)}
-    hidden = {box: _fitted(region, photo, name) for box, photo in one_of_each_size.items()}
-    return [replace(photo, hidden=(*photo.hidden, *hidden[photo.box])) for photo in photos]
-
-
-def _region(name: str) -> Mask:
-    """What is transparent; or, if nothing is, what is dark."""
     mask = open_photo(0, os.fspath(name))
-    raster = read_raster(mask, PixelFormat(mask.channels, profile=mask.profile))
-    region = grey_of(raster.pixels) < MID_GREY if raster.opaque is None else ~raster.opaque
+    raster, others = read_raster(mask, PixelFormat(mask.channels, profile=mask.profile)), without_mask(photos, name)
+    if len(others) < len(photos) and not _is_painted(raster):
+        raise StitchError(
+            f"The mask {name} is one of the photos. "
+            "Give a picture of its own, which is black where the photos are to be ignored and white elsewhere."
+        )
+    region = _region(raster, name)
+    one_of_each_size = {photo.box: photo for photo in reversed(others)}
+    hidden = {box: _fitted(region, photo, name) for box, photo in one_of_each_size.items()}
+    return [replace(photo, hidden=(*photo.hidden, *hidden[photo.box])) for photo in others]
+
+
+def without_mask(photos: Sequence[Photo], name: str | None) -> list[Photo]:
+    """A folder or a glob may bring the mask along with the photos."""
+    mask = None if name is None else identity(name)
+    return [photo for photo in photos if not isinstance(photo.source, Path) or identity(photo.source) != mask]
+
+
+def _is_painted(mask: Raster) -> bool:
+    """Tells a mask from a photograph, which is opaque and has many greys."""
+    counts = np.bincount(grey_of(mask.pixels).ravel())
+    return mask.opaque is not None or bool(np.sort(counts)[-2:].sum() >= _LEAST_PAINTED * counts.sum())
+
+
+def _region(mask: Raster, name: str) -> Mask:
+    """What is transparent; or, if nothing is, what is dark."""
+    region = grey_of(mask.pixels) < _MID_GREY if mask.opaque is None else ~mask.opaque
     if region.all():
         raise StitchError(
             f"The mask {name} hides everything. Make it white and opaque where the photos are to be used."
@@ -47,7 +64,7 @@ def _region(name: str) -> Mask:
 
 def _fitted(region: Mask, photo: Photo, name: str) -> list[Floats]:
     height, width = region.shape
-    if abs(width * photo.height / (height * photo.width) - 1) > SHAPE_TOLERANCE:
+    if abs(width * photo.height / (height * photo.width) - 1) > _SHAPE_TOLERANCE:
         raise StitchError(
             f"The mask {name} has {width} × {height} pixels, and {photo.name} has {photo.width} × {photo.height}. "
             "Give a mask of the same shape as the upright photos."

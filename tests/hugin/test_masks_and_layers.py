@@ -72,6 +72,18 @@ def test_a_useless_mask_is_refused(stamped, size, level, cause):
         stitcher.stitch([stamped], mask=mask)
 
 
+def test_a_photo_is_not_taken_for_the_mask(stamped):
+    with pytest.raises(StitchError, match=r"0\.png is one of the photos"):
+        stitcher.stitch([stamped], mask=stamped / "0.png")
+
+
+def test_a_soft_jpeg_among_the_photos_is_taken_for_the_mask(stamped):
+    keep = np.full((360, 480), 255, np.uint8)
+    keep[STAMP] = 0
+    Image.fromarray(cv2.GaussianBlur(keep, None, 8)).save(mask := stamped / "mask.jpg")
+    assert len(stitcher.stitch([stamped], mask=mask).photos) == 3
+
+
 def test_any_region_survives_as_polygons():
     rng = np.random.default_rng(0)
     for _ in range(30):
