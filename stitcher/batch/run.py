@@ -16,7 +16,7 @@ from stitcher.batch.shelf import Shelf
 from stitcher.batch.stitching import StitchingJob
 from stitcher.errors import StitchError
 from stitcher.files.header import open_photo
-from stitcher.files.mask import masked
+from stitcher.files.mask import masked, without_mask
 from stitcher.job import Outputs
 from stitcher.options import Options
 from stitcher.records.photo import Photo
@@ -75,8 +75,8 @@ class Batch:
                     photos.append(open_photo(id, name))
                 except StitchError as error:
                     self.result["left_out"].append(unreadable(name, error))
-            if self.options.template is None:  # which applies the mask itself
-                photos = masked(photos, self.options.mask)
+            # Following a template applies the mask.
+            photos = (without_mask if self.options.template else masked)(photos, self.options.mask)
         except StitchError as error:
             self.result["failed"].append(failure(folder.photos, error))
             return None

@@ -138,6 +138,13 @@ def test_a_template_serves_every_folder_without_matching(card):
     assert [(each["width"], each["pairs"]) for each in result["panoramas"]] == [(first.width, [])] * 2
 
 
+def test_a_mask_within_the_tree_is_no_job_for_the_template(card):
+    stitch(card[2]).save_project("rig.pto")
+    shutil.rmtree("card/day")
+    save("card/mask.png", np.full((240, 320), 255, np.uint8))
+    assert states(stitch_batch("card", "out", template="rig.pto", mask="card/mask.png")) == ["written"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
