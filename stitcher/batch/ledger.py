@@ -78,5 +78,6 @@ def digest(*values: object) -> str:
 
 
 def _owner(photos: Sequence[Photo]) -> str:
-    """The time tells apart two memory cards that were mounted at one place."""
-    return digest(os.path.realpath(str(photos[0].source)), photos[0].taken)
+    """The time tells apart two memory cards that were mounted at one place. Two links to one photo differ too."""
+    first = Path(str(photos[0].source))
+    return digest(str(first.parent.resolve() / first.name), photos[0].taken)

@@ -86,6 +86,15 @@ def test_names_never_collide_within_a_run_or_between_runs():
     assert [each["output"] for each in again["panoramas"]] == names[::-1] and states(again) == ["up to date"] * 2
 
 
+def test_panoramas_that_start_with_links_to_one_photo_keep_their_names(card):
+    for folder in map(Path, ("links/a/night", "links/b/night")):
+        folder.mkdir(parents=True)
+        for photo in map(Path, card[2]):
+            (folder / photo.name).symlink_to(photo.absolute())
+    stitch_batch("links", "out")
+    assert states(stitch_batch("links", "out")) == ["up to date"] * 2
+
+
 def test_bad_files_do_not_stop_the_rest(card):
     Path("card/day/text.jpg").write_text("not a photo")
     Path("card/day/cut.jpg").write_bytes(Path(card[2][0]).read_bytes()[:5000])
