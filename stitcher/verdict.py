@@ -21,12 +21,9 @@ class Verdict:
         is_partial = self.result["left_out"] and not self.is_batch
         return INCOMPLETE if is_partial or any(self._excesses()) else DONE
 
-    def problems(self) -> Iterator[str]:
-        """Printed even with --quiet."""
-        yield from (f"Error: {failure['reason']}" for failure in self.result["failed"])
-        yield from (_left_out(each) for each in self.result["left_out"] if self._is_problem(each))
-        yield from (f"Note: {note}" for panorama in self.result["panoramas"] for note in panorama.get("notes", ()))
-        yield from self._excesses()
+    def problems(self) -> list[str]:
+        """Printed even with --quiet. What all folders of a batch share, such as a template's fault, is said once."""
+        return list(dict.fromkeys(self._problems()))
 
     def account(self, verbose: bool) -> Iterator[str]:
         yield from (_left_out(each) for each in self.result["left_out"] if not self._is_problem(each))
@@ -37,11 +34,17 @@ class Verdict:
                 yield from _written(panorama, verbose)
             elif verbose:
                 yield f"{panorama['output']} is up to date."
-        if self.is_batch:
+        if self.is_batch and (self.result["panoramas"] or self.result["left_out"]):  # or the errors say it all
             states = Counter(panorama["state"] for panorama in self.result["panoramas"])
             states["failed"] = len(self.result["failed"])
             counts = ", ".join(f"{count} {state}" for state, count in states.items() if count) or "none found"
             yield f"Panoramas: {counts}. Photos left out: {len(self.result['left_out'])}."
+
+    def _problems(self) -> Iterator[str]:
+        yield from (f"Error: {failure['reason']}" for failure in self.result["failed"])
+        yield from (_left_out(each) for each in self.result["left_out"] if self._is_problem(each))
+        yield from (f"Note: {note}" for panorama in self.result["panoramas"] for note in panorama.get("notes", ()))
+        yield from self._excesses()
 
     def _is_problem(self, omission: dict[str, Any]) -> bool:
         """Strays are normal in a batch."""

@@ -15,6 +15,7 @@ from stitcher.batch.run import Batch
 from stitcher.batch.runners import Local, Runner, cluster_at
 from stitcher.errors import StitchError
 from stitcher.files.encoders import encoder_for
+from stitcher.files.header import check_readable
 from stitcher.job import Outputs, check_report, side_inputs
 from stitcher.options import DEFAULT_QUALITY, Options
 from stitcher.results import Entry, empty_result, failure
@@ -80,8 +81,7 @@ def _run(
 ) -> None:
     encoder_for(outputs.picture)
     for name in side_inputs(options):
-        if not stamp(name):
-            raise StitchError(f"{name} does not exist. Check its name and folder.")
+        check_readable(name, Path(name))
     folders, workers = walk(roots), Workers(options.jobs or usable_cores(), options.progress)
     threads, options = options.jobs, replace(options, jobs=None, progress=False)
     files = [stamp(name) for name in side_inputs(options)]

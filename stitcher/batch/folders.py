@@ -5,26 +5,36 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from stitcher.errors import StitchError
-from stitcher.files.inputs import identity, photos_in
+from stitcher.files.inputs import identity, photos_in, unlistable
 
 
 @dataclass(frozen=True)
 class Folder:
     name: str
     photos: Sequence[str] = ()
-    fault: str = ""  # why it could not be listed
+    fault: StitchError | None = None  # why it could not be listed
 
 
 def walk(roots: Sequence[str]) -> list[Folder]:
     """The folders that hold photos, each once however many links lead to it. Hidden ones are passed over."""
     for root in roots:
-        if not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
-            raise StitchError(f"{root} is not a folder. With --batch, give the folders that the photos lie in.")
+        _check_root(root)
     seen: set[Hashable] = set()
     folders = [folder for root in roots for folder in _folders(root, seen)]
     if not folders:
         raise StitchError(f"No photos were found in {', '.join(roots)}. Give a folder that holds some.")
     return folders
+
+
+def _check_root(root: str) -> None:
+    try:
+        os.scandir(root).close()
+    except FileNotFoundError:
+        raise StitchError(f"The folder {root} does not exist. Check its name.") from None
+    except NotADirectoryError:
+        raise StitchError(f"{root} is not a folder. With --batch, give the folders that the photos lie in.") from None
+    except OSError:  # the walk reports it, as for any other folder of the tree
+        pass
 
 
 def _folders(root: str, seen: set[Hashable]) -> Iterator[Folder]:
@@ -37,7 +47,4 @@ def _folders(root: str, seen: set[Hashable]) -> Iterator[Folder]:
         children[:] = sorted(child for child in children if not child.startswith("."))
         if photos := photos_in(name):
             yield Folder(name, photos)
-    for error in unlisted:
-        yield Folder(
-            error.filename, fault=f"{error.filename} cannot be listed ({error.strerror}). Check its permissions."
-        )
+    yield from (Folder(error.filename, fault=unlistable(error)) for error in unlisted)

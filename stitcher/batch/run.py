@@ -69,7 +69,7 @@ class Batch:
         photos = []
         try:
             if folder.fault:
-                raise StitchError(folder.fault)
+                raise folder.fault
             for id, name in enumerate(folder.photos):
                 try:
                     photos.append(open_photo(id, name))

@@ -54,8 +54,12 @@ def identity(path: str | Path) -> Hashable:
     return (status.st_dev, status.st_ino) if status.st_ino else Path(path).resolve()  # some shares number no files
 
 
+def unlistable(error: OSError) -> StitchError:
+    return StitchError(f"{error.filename} cannot be listed ({error.strerror}). Check its path and permissions.")
+
+
 def _expanded(name: str) -> list[str]:
-    if not name or not os.path.isdir(name):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+    if not os.path.isdir(name):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
         return [name]
     _check_count(len(_candidates(name)), f"{name} holds")  # before any of them is opened
     if not (photos := photos_in(name)):
@@ -68,7 +72,7 @@ def _candidates(folder: str) -> list[str]:
         with os.scandir(folder) as entries:
             files = {entry.path: Path(entry.name.lower()) for entry in entries if not entry.is_dir()}
     except OSError as error:
-        raise StitchError(f"{folder} cannot be listed ({error.strerror}). Check its path and permissions.") from None
+        raise unlistable(error) from None
     developed = {file.stem for file in files.values() if file.suffix in DEVELOPED_SUFFIXES}
     names = [
         name

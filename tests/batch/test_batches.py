@@ -157,7 +157,8 @@ def test_a_mask_within_the_tree_is_no_job_for_the_template(card):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["nowhere"], "nowhere is not a folder"),
+        (["nowhere"], "The folder nowhere does not exist"),
+        (["card/night/0.jpg"], "0.jpg is not a folder"),
         (["empty"], "No photos were found in empty"),
         (["card", "-o", "card/night/0.jpg"], "card/night/0.jpg cannot be made"),
         (["card", "--report", "notes.html"], "notes.html exists"),
@@ -168,4 +169,12 @@ def test_a_batch_that_cannot_start_says_why(arguments, words):
     Path("empty").mkdir()
     shutil.copy(__file__, "notes.html")
     status, result, messages = command("--batch", *arguments)
-    assert status == 1 and words in messages and len(result["failed"]) == 1 and not Path("panoramas").exists()
+    [failure] = result["failed"]
+    assert status == 1 and words in messages and not Path("panoramas").exists()
+    assert messages == f"Error: {failure['reason']}\n"
+
+
+def test_a_fault_that_every_folder_meets_is_said_once():
+    Path("rig.pto").write_text("no project")
+    status, result, messages = command("--batch", "card", "--template", "rig.pto")
+    assert status == 1 and len(result["failed"]) == 2 and messages.count("rig.pto, line 1") == 1
