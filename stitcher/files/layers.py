@@ -4,7 +4,10 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
+from itertools import chain, islice
 from pathlib import Path
+
+import numpy as np
 
 from stitcher.arrays import Pixels
 from stitcher.errors import StitchError
@@ -19,7 +22,7 @@ from stitcher.workers import Workers
 NAME, ANY_NAME = "layer{:04}.tif", re.compile(r"layer\d{4,}\.tif")
 RESOLUTION = 150  # pixels per inch, as nona writes; a TIFF gives its position in inches
 X_POSITION, Y_POSITION, FULL_WIDTH, FULL_HEIGHT = 286, 287, 33300, 33301  # TIFF tags
-STRIP_ROWS = 64  # divides the height of the renderer's strips
+STRIP_ROWS = 64  # of the TIFF: enough for deflate to work well, and few enough to share among the workers
 
 
 def check_layers_output(folder: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
@@ -80,4 +83,7 @@ def _write(path: Path, place: Box, picture: Picture, canvas: Box, workers: Worke
 
 
 def _cut(strips: Iterable[Pixels]) -> Iterator[Pixels]:
-    return (strip[top : top + STRIP_ROWS] for strip in strips for top in range(0, len(strip), STRIP_ROWS))
+    """The same rows in the TIFF's strips, whatever the height of the renderer's."""
+    rows = chain.from_iterable(strips)
+    while some := list(islice(rows, STRIP_ROWS)):
+        yield np.array(some)

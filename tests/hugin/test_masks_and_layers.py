@@ -11,9 +11,13 @@ from PIL import Image
 import stitcher
 from stitcher import StitchError
 from stitcher.album import Album
+from stitcher.files.layers import write_layers
+from stitcher.geometry.box import Box
 from stitcher.geometry.polygons import filled, outlines
 from stitcher.records.photo import Raster
+from stitcher.workers import Workers
 from tests import scenes
+from tests.files.photo_kinds import picture_of
 from tests.hugin import pto_tools as tools
 
 STAMP = np.s_[250:340, 20:200]
@@ -100,6 +104,13 @@ def test_layers_hold_whole_photos_in_their_places(tmp_path):
     assert [np.count_nonzero(layer[140, :, 3]) for layer in layers] == [400, 428, 400]  # 56°, 60° and 56°
     assert max(tools.difference(layer, picture) for layer in layers) < 1
     assert max(Image.open(path).width for path in paths) < 440
+
+
+def test_layers_take_strips_of_any_height(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (300, 40, 3), np.uint8)
+    box = Box(0, 0, 40, 300)
+    [path] = write_layers(tmp_path, [(0, box, picture_of(pixels, rows=50))], box, Workers())
+    assert np.array_equal(tifffile.imread(path)[..., :3], pixels)
 
 
 def test_layers_keep_16_bits_of_grey(tmp_path):
