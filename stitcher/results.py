@@ -10,13 +10,13 @@ from stitcher.errors import StitchError
 from stitcher.records.alignment import Alignment, Pair
 from stitcher.records.photo import Photo
 
-VERSION = 1
+_VERSION = 1
 
 Entry: TypeAlias = dict[str, Any]  # a JSON object
 
 
 def empty_result() -> Entry:
-    return {"version": VERSION, "panoramas": [], "left_out": [], "failed": []}
+    return {"version": _VERSION, "panoramas": [], "left_out": [], "failed": []}
 
 
 def omission(photo: str, reason: str) -> Entry:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-DONE, FAILED, INCOMPLETE = 0, 1, 3
+_DONE, _FAILED, _INCOMPLETE = 0, 1, 3  # exit statuses; 2 is click's, for wrong usage
 
 
 @dataclass(frozen=True)
@@ -17,9 +17,9 @@ class Verdict:
     @property
     def status(self) -> int:
         if self.result["failed"]:
-            return FAILED
+            return _FAILED
         is_partial = self.result["left_out"] and not self.is_batch
-        return INCOMPLETE if is_partial or any(self._excesses()) else DONE
+        return _INCOMPLETE if is_partial or any(self._excesses()) else _DONE
 
     def problems(self) -> list[str]:
         """Printed even with --quiet. What all folders of a batch share, such as a template's fault, is said once."""

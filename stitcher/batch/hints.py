@@ -17,6 +17,7 @@ _BRIDGES = 2  # pairs for each group, in each round
 _ENDS = 2  # of a row
 _FEW_GROUPS = 3  # from one camera: so few that a stray can be tried at the ends of each
 _FEW_PHOTOS = 30  # so few that a stray can be tried with the next, even if their order means nothing
+_SIZE_STEP = 100  # pixels of the diagonal by which the photos of one kind may differ
 _ORDERLY = 0.3  # share of the photos that are linked to the next, if their order is that of shooting
 
 
@@ -57,7 +58,7 @@ class Hints:
 
     def _kind(self, id: int) -> tuple[str, int]:
         """Equal for photos of one camera, held either way, and mostly for scans that were trimmed a little."""
-        return self.photos[id].camera, round(self.photos[id].diagonal / 100)
+        return self.photos[id].camera, round(self.photos[id].diagonal / _SIZE_STEP)
 
 
 def over_chance(votes: Mapping[Key, int], photos: Sequence[int], group_of: Mapping[int, int]) -> dict[Key, int]:

@@ -7,15 +7,17 @@ from datetime import UTC, datetime
 
 from stitcher.files import vips
 
-FULL_FRAME_DIAGONAL = math.hypot(36, 24)  # millimetres
-MILLIMETRES_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}  # by FocalPlaneResolutionUnit
-CAMERA_TAGS = ("Make", "Model", "LensModel", "FocalLength", "FocalLengthIn35mmFilm", "DigitalZoomRatio")
-FIELD = re.compile(r"exif-ifd[023]-(\w+)")  # the main, Exif and GPS directories; 1 is the thumbnail's
+MILLIMETRES_PER_INCH = 25.4
+
+_FULL_FRAME_DIAGONAL = math.hypot(36, 24)  # millimetres
+_MILLIMETRES_PER_UNIT = {2: MILLIMETRES_PER_INCH, 3: 10.0, 4: 1.0, 5: 0.001}  # by FocalPlaneResolutionUnit
+_CAMERA_TAGS = ("Make", "Model", "LensModel", "FocalLength", "FocalLengthIn35mmFilm", "DigitalZoomRatio")
+_FIELD = re.compile(r"exif-ifd[023]-(\w+)")  # the main, Exif and GPS directories; 1 is the thumbnail's
 
 
 def tags_of(image: vips.Image) -> dict[str, str]:
     """The image's EXIF by tag name. Numbers are written as in "35" or "51/1 30/1 2629/100"."""
-    matches = filter(None, map(FIELD.fullmatch, image.get_fields()))
+    matches = filter(None, map(_FIELD.fullmatch, image.get_fields()))
     return {match[1]: _value(image.get(match[0])) for match in matches if match[1] != "MakerNote"}
 
 
@@ -40,14 +42,14 @@ def _number(tags: Mapping[str, str], name: str) -> float:
 
 
 def camera(tags: Mapping[str, str]) -> str:
-    return ", ".join(tags[name] for name in CAMERA_TAGS if tags.get(name))
+    return ", ".join(tags[name] for name in _CAMERA_TAGS if tags.get(name))
 
 
 def focal_hint(tags: Mapping[str, str], width: int, height: int) -> float | None:
     """The focal length in pixels of a photo that now has this size."""
     if (equivalent := _number(tags, "FocalLengthIn35mmFilm")) > 0:
-        return equivalent * math.hypot(width, height) / FULL_FRAME_DIAGONAL
-    unit = MILLIMETRES_PER_UNIT.get(int(_number(tags, "FocalPlaneResolutionUnit")), 25.4)
+        return equivalent * math.hypot(width, height) / _FULL_FRAME_DIAGONAL
+    unit = _MILLIMETRES_PER_UNIT.get(int(_number(tags, "FocalPlaneResolutionUnit")), MILLIMETRES_PER_INCH)
     focal = _number(tags, "FocalLength") * _number(tags, "FocalPlaneXResolution") / unit
     # The resolution is that of the photo as taken, whose size a downsized copy often still states.
     side = max(width, height)

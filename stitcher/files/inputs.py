@@ -13,7 +13,7 @@ from stitcher.files.decoders import RAW_SUFFIXES
 from stitcher.files.limits import MAX_PHOTOS
 from stitcher.files.signature import is_ours
 
-DEVELOPED_SUFFIXES = frozenset(
+_DEVELOPED_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".hif"}
 )
 
@@ -73,12 +73,12 @@ def _candidates(folder: str) -> list[str]:
             files = {entry.path: Path(entry.name.lower()) for entry in entries if not entry.is_dir()}
     except OSError as error:
         raise unlistable(error) from None
-    developed = {file.stem for file in files.values() if file.suffix in DEVELOPED_SUFFIXES}
+    developed = {file.stem for file in files.values() if file.suffix in _DEVELOPED_SUFFIXES}
     names = [
         name
         for name, file in files.items()
         if not file.name.startswith(".")
-        and (file.suffix in DEVELOPED_SUFFIXES or (file.suffix in RAW_SUFFIXES and file.stem not in developed))
+        and (file.suffix in _DEVELOPED_SUFFIXES or (file.suffix in RAW_SUFFIXES and file.stem not in developed))
     ]
     return sorted(names, key=_natural_order)
 

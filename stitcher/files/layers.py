@@ -19,10 +19,10 @@ from stitcher.geometry.box import Box
 from stitcher.records.photo import Picture
 from stitcher.workers import Workers
 
-NAME, ANY_NAME = "layer{:04}.tif", re.compile(r"layer\d{4,}\.tif")
-RESOLUTION = 150  # pixels per inch, as nona writes; a TIFF gives its position in inches
-X_POSITION, Y_POSITION, FULL_WIDTH, FULL_HEIGHT = 286, 287, 33300, 33301  # TIFF tags
-STRIP_ROWS = 64  # of the TIFF: enough for deflate to work well, and few enough to share among the workers
+_NAME, _ANY_NAME = "layer{:04}.tif", re.compile(r"layer\d{4,}\.tif")
+_RESOLUTION = 150  # pixels per inch, as nona writes; a TIFF gives its position in inches
+_X_POSITION, _Y_POSITION, _FULL_WIDTH, _FULL_HEIGHT = 286, 287, 33300, 33301  # TIFF tags
+_STRIP_ROWS = 64  # of the TIFF: enough for deflate to work well, and few enough to share among the workers
 
 
 def check_layers_output(folder: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
@@ -44,7 +44,7 @@ def write_layers(folder: Path, layers: Iterable[tuple[int, Box, Picture]], canva
             with suppress(OSError):  # `replacing` names the cause
                 folder.mkdir()
             for number, place, picture in layers:
-                paths.append(folder / NAME.format(number))
+                paths.append(folder / _NAME.format(number))
                 _write(drafts.enter_context(replacing(paths[-1])), place, picture, canvas, workers)
     finally:
         if is_new:
@@ -57,7 +57,7 @@ def write_layers(folder: Path, layers: Iterable[tuple[int, Box, Picture]], canva
 
 
 def _layers_in(folder: Path) -> list[Path]:
-    return [path for path in sorted(folder.glob("*.tif")) if ANY_NAME.fullmatch(path.name)]
+    return [path for path in sorted(folder.glob("*.tif")) if _ANY_NAME.fullmatch(path.name)]
 
 
 def _write(path: Path, place: Box, picture: Picture, canvas: Box, workers: Workers) -> None:
@@ -70,14 +70,14 @@ def _write(path: Path, place: Box, picture: Picture, canvas: Box, workers: Worke
             shape,
             format.dtype,
             workers,
-            rowsperstrip=STRIP_ROWS,
-            resolution=(RESOLUTION, RESOLUTION),
+            rowsperstrip=_STRIP_ROWS,
+            resolution=(_RESOLUTION, _RESOLUTION),
             iccprofile=format.profile,
             extratags=[
-                (X_POSITION, "2I", 1, (place.left, RESOLUTION), False),
-                (Y_POSITION, "2I", 1, (place.top, RESOLUTION), False),
-                (FULL_WIDTH, "I", 1, canvas.width, False),
-                (FULL_HEIGHT, "I", 1, canvas.height, False),
+                (_X_POSITION, "2I", 1, (place.left, _RESOLUTION), False),
+                (_Y_POSITION, "2I", 1, (place.top, _RESOLUTION), False),
+                (_FULL_WIDTH, "I", 1, canvas.width, False),
+                (_FULL_HEIGHT, "I", 1, canvas.height, False),
             ],
         )
 
@@ -85,5 +85,5 @@ def _write(path: Path, place: Box, picture: Picture, canvas: Box, workers: Worke
 def _cut(strips: Iterable[Pixels]) -> Iterator[Pixels]:
     """The same rows in the TIFF's strips, whatever the height of the renderer's."""
     rows = chain.from_iterable(strips)
-    while some := list(islice(rows, STRIP_ROWS)):
+    while some := list(islice(rows, _STRIP_ROWS)):
         yield np.array(some)

@@ -7,13 +7,13 @@ from stitcher.files import exif, vips
 from stitcher.files.signature import SOFTWARE, XMP_SIGNATURE
 from stitcher.records.photo import Photo, Picture
 
-CARRIED = {  # by libvips's number for the EXIF directory
+_CARRIED = {  # by libvips's number for the EXIF directory
     0: "Make Model Artist Copyright",
     2: "DateTimeOriginal OffsetTimeOriginal SubSecTimeOriginal LensMake LensModel FocalLength FNumber ExposureTime "
     "ISOSpeedRatings",
     3: "GPSLatitudeRef GPSLatitude GPSLongitudeRef GPSLongitude",
 }
-NAMESPACES = {
+_NAMESPACES = {
     "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
     "dc": "http://purl.org/dc/elements/1.1/",
     "tiff": "http://ns.adobe.com/tiff/1.0/",
@@ -21,7 +21,7 @@ NAMESPACES = {
     "exifEX": "http://cipa.jp/exif/1.0/",
     "GPano": "http://ns.google.com/photos/1.0/panorama/",
 }
-XMP_FORMS = {  # EXIF tag: its XMP property, and the form of the value
+_XMP_FORMS = {  # EXIF tag: its XMP property, and the form of the value
     "Make": ("tiff:Make", "{}"),
     "Model": ("tiff:Model", "{}"),
     "Artist": ("dc:creator", "<rdf:Seq><rdf:li>{}</rdf:li></rdf:Seq>"),
@@ -30,15 +30,15 @@ XMP_FORMS = {  # EXIF tag: its XMP property, and the form of the value
     "LensModel": ("exifEX:LensModel", "{}"),
     "ISOSpeedRatings": ("exif:ISOSpeedRatings", "<rdf:Seq><rdf:li>{}</rdf:li></rdf:Seq>"),
 } | {name: (f"exif:{name}", "{}") for name in ("FocalLength", "FNumber", "ExposureTime")}
-XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"} | dict.fromkeys(map(chr, range(32)), " "))
-SCREEN_RESOLUTION = 72 / 25.4  # pixels per millimetre; what EXIF prescribes where none is known
+_XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"} | dict.fromkeys(map(chr, range(32)), " "))
+_SCREEN_RESOLUTION = 72 / exif.MILLIMETRES_PER_INCH  # pixels per millimetre; what EXIF prescribes where none is known
 
 
 def describe(image: vips.Image, picture: Picture, photos: Sequence[Photo], *, has_exif: bool) -> vips.Image:
     """Adds the metadata of the earliest of `photos`, if any: as EXIF, or as XMP for a format that has none."""
     first = min(photos, key=lambda photo: (photo.taken or math.inf, not photo.tags, photo.name), default=None)
     tags = first.tags if first else {}
-    resolution = SCREEN_RESOLUTION
+    resolution = _SCREEN_RESOLUTION
     if first and first.resolution:  # a scan keeps its size on paper; a camera's figure measures nothing
         resolution = first.resolution * (1 if first.focal_hint else picture.scale)
     image = image.copy(xres=resolution, yres=resolution)
@@ -59,7 +59,7 @@ def describe(image: vips.Image, picture: Picture, photos: Sequence[Photo], *, ha
 def _exif_fields(tags: Mapping[str, str]) -> dict[str, str]:
     return {"exif-ifd0-Software": SOFTWARE} | {
         f"exif-ifd{directory}-{name}": tags[name]
-        for directory, names in CARRIED.items()
+        for directory, names in _CARRIED.items()
         for name in names.split()
         if tags.get(name)
     }
@@ -67,11 +67,13 @@ def _exif_fields(tags: Mapping[str, str]) -> dict[str, str]:
 
 def _camera_properties(tags: Mapping[str, str]) -> str:
     values = {
-        name: form.format(tags[tag].translate(XML_ESCAPES)) for tag, (name, form) in XMP_FORMS.items() if tags.get(tag)
+        name: form.format(tags[tag].translate(_XML_ESCAPES))
+        for tag, (name, form) in _XMP_FORMS.items()
+        if tags.get(tag)
     }
     if exif.taken(tags) is not None:
         moment = tags["DateTimeOriginal"].replace(":", "-", 2).replace(" ", "T") + tags.get("OffsetTimeOriginal", "")
-        values["exif:DateTimeOriginal"] = moment.translate(XML_ESCAPES)
+        values["exif:DateTimeOriginal"] = moment.translate(_XML_ESCAPES)
     for name, sides in (("GPSLatitude", "NS"), ("GPSLongitude", "EW")):
         if (angle := exif.degrees(tags, name)) is not None:
             values[f"exif:{name}"] = f"{int(abs(angle))},{abs(angle) % 1 * 60:.6f}{sides[angle < 0]}"
@@ -100,7 +102,7 @@ def _elements(values: Mapping[str, object]) -> str:
 
 
 def _xmp_packet(properties: str) -> bytes:
-    namespaces = "".join(f' xmlns:{prefix}="{address}"' for prefix, address in NAMESPACES.items())
+    namespaces = "".join(f' xmlns:{prefix}="{address}"' for prefix, address in _NAMESPACES.items())
     return (
         '<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">'
         f'<rdf:RDF{namespaces}><rdf:Description rdf:about="">{properties}</rdf:Description></rdf:RDF>'

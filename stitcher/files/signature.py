@@ -10,7 +10,7 @@ SOFTWARE = "stitch"
 PROJECT_SUFFIX = ".pto"
 XMP_SIGNATURE = f"<tiff:Software>{SOFTWARE}</tiff:Software>"
 DZI_SIGNATURE = f"<!-- Written by {SOFTWARE} -->\n"
-DZI_SIZE = 4096  # bytes; ours take a few hundred
+_MOST_DZI_BYTES = 4096  # ours take a few hundred
 
 
 def project_signature(body: bytes) -> bytes:
@@ -25,7 +25,7 @@ def is_ours(path: Path) -> bool:
             if not path.is_file():
                 return False
             if path.suffix.lower() == ".dzi":
-                return path.stat().st_size < DZI_SIZE and path.read_bytes().endswith(DZI_SIGNATURE.encode())
+                return path.stat().st_size < _MOST_DZI_BYTES and path.read_bytes().endswith(DZI_SIGNATURE.encode())
             if path.suffix.lower() == PROJECT_SUFFIX:
                 text, length = path.read_bytes(), len(project_signature(b""))
                 return text[-length:] == project_signature(text[:-length])

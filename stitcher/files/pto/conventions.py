@@ -15,8 +15,9 @@ from stitcher.geometry.projection import Projection
 from stitcher.geometry.rotation import rotation_about
 from stitcher.records.photo import Photo
 
+WIDEST_PLANAR = 179  # degrees, of a rectilinear lens or canvas
 PROJECTIONS = {  # by the `f` of a `p` line, with the most degrees across that Hugin gives each
-    0: (projections.PLANAR, 179),
+    0: (projections.PLANAR, WIDEST_PLANAR),
     1: (projections.CYLINDRICAL, 360),
     2: (projections.SPHERICAL, 360),
     4: (projections.STEREOGRAPHIC, 359),

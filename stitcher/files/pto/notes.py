@@ -23,7 +23,7 @@ def notes_on(script: Script, mirrored: Sequence[Photo]) -> list[str]:
         if (_OTHER_OUTPUT.fullmatch(name) and value == "true") or (name in _SETTINGS and value not in ("", "0"))
     ]
     photometry = [line.real(key, plain) != plain for line in images for key, plain in _NEUTRAL_PHOTOMETRY.items()]
-    off = [str(k) for k, line in enumerate(images) if "disabled" in line.remark.split()]
+    off = [str(k) for k, line in enumerate(images) if line.is_switched_off]
     remarks = {
         "exposure, white balance and vignetting are fitted anew, not taken from the project": (
             any(photometry) or panorama.real("E", 0)

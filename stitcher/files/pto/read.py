@@ -25,6 +25,7 @@ from stitcher.records.photo import Photo
 
 _NARROWEST = 0.001  # degrees of view; a telescope's is a hundred times that
 _LARGEST_TERM = 10  # of the lens polynomial; real lenses stay under 1
+_FARTHEST = 10_000  # times the subject's distance: as far as the longest row of photos could take a camera
 _NEAREST_SUBJECT = 0.001  # as a share of its distance from the origin
 
 
@@ -50,7 +51,7 @@ def read_project(name: str, new_photos: Sequence[Photo] | None = None) -> Projec
             f"The template {name} is for {len(script.images)} photos, not {len(new_photos)}. "
             "Give one for each of its cameras, in the same order."
         )
-    lines = {k: line for k, line in enumerate(script.images) if "disabled" not in line.remark.split()}
+    lines = {k: line for k, line in enumerate(script.images) if not line.is_switched_off}
     if not lines:
         raise script.images[0].error("every photo is switched off", "Switch some on in Hugin's preview.")
     opened = {k: new_photos[k] if new_photos else _photo(k, line) for k, line in lines.items()}
@@ -125,14 +126,14 @@ def _camera(line: Line) -> Camera:
     if line.real("g", 0) or line.real("t", 0):
         raise line.error("shear (g and t) is not supported", "In Hugin, set both to 0 and optimise again.")
     width, height, fisheye = line.whole("w"), line.whole("h"), kind != hugin.RECTILINEAR
-    degrees = line.real("v", low=_NARROWEST, high=360 if fisheye else 179)
+    degrees = line.real("v", low=_NARROWEST, high=360 if fisheye else hugin.WIDEST_PLANAR)
     focal = width / hugin.span_of(hugin.lens_projection(fisheye), degrees)
     a, b, c = (line.real(key, 0, -_LARGEST_TERM, _LARGEST_TERM) for key in "abc")
     if a + b + c >= 1:
         raise line.error("the lens terms a, b and c turn the photo inside out", "Reset them in Hugin.")
     lens = Lens(width, height, focal, a, b, c, line.real("d", 0, -width, width), line.real("e", 0, -height, height))
     lens = lens._replace(fisheye=fisheye, circle=masks.circle_of(line, lens))
-    position = hugin.POSITION_SIGNS * [line.real(key, 0.0, -MAX_PHOTOS, MAX_PHOTOS) for key in ("TrX", "TrY", "TrZ")]
+    position = hugin.POSITION_SIGNS * [line.real(key, 0.0, -_FARTHEST, _FARTHEST) for key in ("TrX", "TrY", "TrZ")]
     normal = hugin.rotation_of(line.real("Tpy", 0), line.real("Tpp", 0), 0)[2]
     if position @ normal > 1 - _NEAREST_SUBJECT:
         raise line.error("the camera has moved onto or through the subject's plane", "Optimise it again in Hugin.")

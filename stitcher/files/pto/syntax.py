@@ -13,7 +13,7 @@ from stitcher.files.header import check_readable
 from stitcher.files.limits import MAX_PROJECT_BYTES
 from stitcher.geometry.box import Box
 
-LARGEST = 4_000_000  # of any number: twice the longest side of a canvas, which Hugin centres
+_LARGEST = 4_000_000  # of any number: twice the longest side of a canvas, which Hugin centres
 _KINDS = "pmivck"  # panorama, mode, image, variables to optimise, control point, mask
 _END = "*"
 _WORD = re.compile(r'([A-Za-z]++)(?:"([^"\0]*)"|([^\s"\0]+))(?:\s+|$)')
@@ -27,6 +27,10 @@ class Line:
     remark: str = ""  # the `#-hugin` comment before it
     links: dict[str, int] = field(default_factory=dict)  # the image that each linked value came from
 
+    @property
+    def is_switched_off(self) -> bool:
+        return "disabled" in self.remark.split()
+
     def error(self, cause: str, remedy: str = "Correct it, or save the project again from Hugin.") -> StitchError:
         return StitchError(f"{self.project}, line {self.number}: {cause}. {remedy}")
 
@@ -35,12 +39,12 @@ class Line:
             raise self.error(f"{key} is missing")
         return self.values[key]
 
-    def real(self, key: str, default: float | None = None, low: float = -LARGEST, high: float = LARGEST) -> float:
+    def real(self, key: str, default: float | None = None, low: float = -_LARGEST, high: float = _LARGEST) -> float:
         if default is not None and key not in self.values:
             return default
         return self._number(key, self.text(key), low, high)
 
-    def whole(self, key: str, default: int | None = None, low: int = 0, high: int = LARGEST) -> int:
+    def whole(self, key: str, default: int | None = None, low: int = 0, high: int = _LARGEST) -> int:
         if not (value := float(self.real(key, default, low, high))).is_integer():
             raise self.error(f"{key} must be a whole number, not {value}")
         return int(value)
@@ -59,7 +63,7 @@ class Line:
             raise self.error(f"the crop {key} lies outside the picture")
         return box if box.area else default
 
-    def _number(self, key: str, word: str, low: float = -LARGEST, high: float = LARGEST) -> float:
+    def _number(self, key: str, word: str, low: float = -_LARGEST, high: float = _LARGEST) -> float:
         try:
             value = float(word)
         except ValueError:
