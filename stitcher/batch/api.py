@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from stitcher import __version__
+from stitcher.batch.cluster import cluster_at
 from stitcher.batch.folders import walk
 from stitcher.batch.ledger import Ledger, digest, stamp
 from stitcher.batch.run import Batch
-from stitcher.batch.runners import Local, Runner, cluster_at
+from stitcher.batch.runners import Local, Runner
 from stitcher.errors import StitchError
 from stitcher.files.encoders import encoder_for
 from stitcher.files.header import check_readable

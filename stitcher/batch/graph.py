@@ -11,7 +11,7 @@ from stitcher.batch.hints import FAINTEST_HINT, Hints, first_of_each, in_turn, o
 from stitcher.batch.search import search
 from stitcher.batch.shelf import Shelf
 from stitcher.batch.sittings import sittings
-from stitcher.batch.spectrum import agreement
+from stitcher.batch.weights import weight_of
 from stitcher.options import Options
 from stitcher.records.alignment import Pair
 from stitcher.records.photo import Photo
@@ -94,7 +94,7 @@ class MatchGraph:
             step(linker, keys)
             pairs = [linker.pairs[key] for key in keys if key in linker.pairs]
             return [
-                (pair, 0 if pair.rejection else agreement(previews[pair.a], previews[pair.b], pair)) for pair in pairs
+                (pair, 0 if pair.rejection else weight_of(previews[pair.a], previews[pair.b], pair)) for pair in pairs
             ]
 
         with closing(self.workers.stream(run, tasks, ahead=4 * self.workers.jobs)) as results:

@@ -59,9 +59,9 @@ class SortingJob:
             if not links:
                 sorting.left_out.append(omission(members[group[0]].name, "overlaps no other photo"))
             elif shows_one_view(members, [graph.links[key] for key in links]):
-                for photo in group:
-                    other = members[group[photo == group[0]]]
-                    sorting.left_out.append(omission(members[photo].name, f"repeats the view of {other.name}"))
+                first, *others = (photo.name for photo in members.values())
+                sorting.left_out.append(omission(first, f"repeats the view of {others[0]}"))
+                sorting.left_out.extend(omission(other, f"repeats the view of {first}") for other in others)
             else:
                 pairs = [(a, b) for a in group for b in partners[a] if b in members]
                 seconds = {stage: spent * len(group) / len(photos) for stage, spent in stopwatch.seconds.items()}
