@@ -17,14 +17,16 @@ from stitcher.records.alignment import Pair
 from stitcher.records.photo import Photo
 from stitcher.report import drawings, pictures
 from stitcher.report.file import OPENING
+from stitcher.report.layout import graph_layout
 from stitcher.results import Entry
 
 _VIEW_PIXELS = 12_000_000  # of the panorama on its page: enough to look at a seam, in 2 or 3 MB
-_PHOTO_PIXELS = 200_000
-_ALL_PHOTOS_PIXELS = 30_000_000
+_PHOTO_PIXELS = 200_000  # of each photo on that page: enough to tell a true match from a false one
+_ALL_PHOTOS_PIXELS = 30_000_000  # keeps the page of a large job to a few MB
+_STRAY_PIXELS = 25_000  # in an index: enough to recognise the photo
 _MOST_STRAYS_SHOWN = 200  # with a picture, in an index
 _MOST_NODES = 500  # of a match graph; laying it out takes their square
-_PAIR_HEIGHT = 1000  # units of a pair's drawing
+_PAIR_HEIGHT, _PAIR_GAP = 1000, 20  # units of a pair's drawing
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("stitcher.report"),
@@ -72,7 +74,7 @@ def write_index(path: Path, result: Entry, thumbnails: Sequence[str | None]) -> 
     def strays() -> Iterator[tuple[Entry, str | None]]:
         for count, each in enumerate(result["left_out"]):
             is_shown = count < _MOST_STRAYS_SHOWN
-            yield each, pictures.photo_uri(each["photo"], pictures.THUMBNAIL_PIXELS / 4) if is_shown else None
+            yield each, pictures.photo_uri(each["photo"], _STRAY_PIXELS) if is_shown else None
 
     panoramas = zip(result["panoramas"], thumbnails, strict=True)
     _write(path, "index.html", result=result, panoramas=panoramas, strays=strays(), link=link)
@@ -105,14 +107,14 @@ def _photo_uris(photos: Mapping[int, Photo], survey: Survey | None) -> dict[int,
 
 
 def _graph(photos: Mapping[int, Photo], pairs: Sequence[Pair]) -> Entry:
-    places = drawings.graph_layout(sorted(photos), [pair for pair in pairs if not pair.rejection]).round(3)
+    places = graph_layout(sorted(photos), [pair for pair in pairs if not pair.rejection]).round(3)
     return {"places": dict(zip(sorted(photos), places.tolist(), strict=True)), "size": places.max(0).tolist()}
 
 
 def _pair(pair: Pair, photos: Mapping[int, Photo], errors: Mapping[tuple[str, str], float | None]) -> Entry:
     a, b = photos[pair.a], photos[pair.b]
     scales = _PAIR_HEIGHT / a.height, _PAIR_HEIGHT / b.height
-    left = a.width * scales[0] + _PAIR_HEIGHT / 50
+    left = a.width * scales[0] + _PAIR_GAP
     return {
         "pair": pair,
         "error_px": errors.get((a.name, b.name)),

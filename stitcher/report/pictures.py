@@ -17,10 +17,9 @@ from stitcher.progress import Stopwatch
 from stitcher.rasters import fitted
 from stitcher.records.photo import Raster
 
-THUMBNAIL_PIXELS = 100_000
-
+_THUMBNAIL_PIXELS = 200_000  # of a panorama in an index, where it is some 400 to 700 px wide
 _LONGEST_SIDE = 16_000  # pixels; browsers draw no larger picture reliably
-_QUALITY = 80
+_QUALITY = 80  # the pictures are most of a page's bytes
 
 
 def reduced_panorama(panorama: Panorama, most_pixels: float) -> Panorama:
@@ -38,7 +37,7 @@ def panorama_uri(panorama: Panorama) -> str:
 
 
 def thumbnail(panorama: Panorama) -> str:
-    return panorama_uri(reduced_panorama(panorama, 2 * THUMBNAIL_PIXELS))
+    return panorama_uri(reduced_panorama(panorama, _THUMBNAIL_PIXELS))
 
 
 def raster_uri(raster: Raster, profile: bytes | None, most_pixels: float) -> str:
