@@ -18,10 +18,14 @@ class Effort:
     equalise: bool  # lifts faint detail in shadows, snow and sky
 
 
-QUICK = Effort(pixels=56_000, features=400, contrast=0.02, equalise=False)
-THOROUGH = Effort(pixels=300_000, features=2000, contrast=0.01, equalise=True)
+QUICK = Effort(pixels=32_000, features=350, contrast=0.02, equalise=False)
+THOROUGH = Effort(pixels=160_000, features=2000, contrast=0.01, equalise=True)
 
-_ORB_PIXELS = 8  # times as many: SIFT doubles each side itself, and ORB is cheap
+_SIFT_BLUR = 1.25  # Lowe's 1.6 needs twice the pixels, and so twice the time, to find as many matches
+_SPARE_SHARE = 0.25  # of features that are found beyond the number wanted, so that there is a choice of places
+_EQUALISING = (3.0, (4, 4))  # CLAHE's limit on the gain, and its tiles
+_ORB_LEVELS_PER_CONTRAST = 500  # grey levels of ORB's threshold for one of SIFT's
+_ORB_PIXELS = 14  # times as many: SIFT doubles each side itself, and ORB is cheap
 _ORB_FEATURES = 4  # times as many: each is less distinctive
 _CELLS = 6  # along each side of the grid that shares out the features
 
@@ -40,11 +44,18 @@ def detect(grey: Raster, detector: str, effort: Effort) -> Features:
     finder: cv2.Feature2D
     if detector == "orb":
         raster, count = fitted(grey, effort.pixels * _ORB_PIXELS), effort.features * _ORB_FEATURES
-        finder = cv2.ORB.create(count, nlevels=4, edgeThreshold=16, fastThreshold=round(effort.contrast * 500))
+        finder = cv2.ORB.create(
+            count, nlevels=4, edgeThreshold=16, fastThreshold=round(effort.contrast * _ORB_LEVELS_PER_CONTRAST)
+        )
     else:
         raster, count = fitted(grey, effort.pixels), effort.features
-        finder = cv2.SIFT.create(count * 3 // 2, contrastThreshold=effort.contrast, enable_precise_upscale=True)
-    pixels = cv2.createCLAHE(3.0, (4, 4)).apply(raster.pixels) if effort.equalise else raster.pixels
+        finder = cv2.SIFT.create(
+            round(count * (1 + _SPARE_SHARE)),
+            contrastThreshold=effort.contrast,
+            sigma=_SIFT_BLUR,
+            enable_precise_upscale=True,
+        )
+    pixels = cv2.createCLAHE(*_EQUALISING).apply(raster.pixels) if effort.equalise else raster.pixels
     keypoints, descriptors = finder.detectAndCompute(
         pixels, None if raster.opaque is None else raster.opaque.view(np.uint8)
     )

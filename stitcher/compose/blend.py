@@ -1,6 +1,8 @@
 """Puts the photos of one tile together. They are mixed only in the narrow band along a seam."""
 
 from collections.abc import Sequence
+from functools import reduce
+from itertools import combinations
 
 import cv2
 import numpy as np
@@ -8,50 +10,57 @@ import numpy as np
 from stitcher.arrays import Floats, Mask, Pixels
 from stitcher.compose.warp import Warp
 from stitcher.geometry import grid
-from stitcher.geometry.box import Box
+from stitcher.geometry.box import NOWHERE, Box
 
 
-def blend(tile: Box, warps: Sequence[Warp], out: Pixels) -> Mask | None:
-    """Draws the tile into `out`, which is black. Gives the pixels that were covered; None if all were."""
-    shares = [(warp, box) for warp in warps if (box := _share(warp, tile)).area]
-    if len(shares) == 1 and _fills(*shares[0], tile):
-        shares[0][0].draw(tile, out)
-        return None
-    total = np.zeros(out.shape[:2], np.float32)
+def blend(tile: Box, warps: Sequence[Warp], out: Pixels) -> Mask:
+    """Draws the tile into `out`, which is black. Gives the pixels that were covered."""
+    shares = [(warp, box) for warp in warps if (box := _pixels_of(warp.near(warp.weight, tile) > 0, warp, tile)).area]
+    mixed = _in_doubt(shares)
+    covered, total = np.zeros(out.shape[:2], bool), np.zeros((mixed.height, mixed.width), np.float32)
     for warp, box in shares:
-        weight, earlier, drawn = _weight(warp, box), total[box.within(tile)], out[box.within(tile)]
+        covered[box.within(tile)] = True
+        if not (part := box & mixed).area:
+            warp.draw(box, out[box.within(tile)])
+            continue
+        weight, earlier, drawn = _weight(warp, part), total[part.within(mixed)], out[part.within(tile)]
         band = grid.bounds(earlier > 0).slices
         beneath = drawn[band].copy()
-        warp.draw(box, drawn)
+        warp.draw(box, out[box.within(tile)])
         if beneath.size:
             drawn[band] = _mixed(beneath, drawn[band], earlier[band], weight[band])
         earlier += weight
-    covered = total > 0
-    if (bare := grid.bounds(~covered)).area:
-        keep = covered[bare.slices].astype(out.dtype)
-        out[bare.slices] *= keep if out.ndim == 2 else cv2.cvtColor(keep, cv2.COLOR_GRAY2RGB)
+    if mixed.area:
+        covered[mixed.within(tile)] = shown = total > 0
+        if (bare := grid.bounds(~shown)).area:
+            keep = shown[bare.slices].astype(out.dtype)
+            out[mixed.within(tile)][bare.slices] *= keep if out.ndim == 2 else cv2.cvtColor(keep, cv2.COLOR_GRAY2RGB)
     return covered
 
 
-def _share(warp: Warp, tile: Box) -> Box:
-    """The pixels of the tile in which a photo has weight."""
-    used = grid.bounds(warp.near(warp.weight, tile) > 0)
-    if not used.area:
-        return used
-    pixels = used.moved(*warp.cells_near(tile)[:2]).enlarged(warp.step).grown(warp.step // 2)
-    return pixels & warp.box & tile
+def _pixels_of(cells: Mask, warp: Warp, box: Box) -> Box:
+    """The pixels of a box on which some of the cells near it bear."""
+    if not (used := grid.bounds(cells)).area:
+        return NOWHERE
+    return used.moved(*warp.cells_near(box)[:2]).enlarged(warp.step).grown(warp.step // 2) & warp.box & box
 
 
-def _fills(warp: Warp, share: Box, tile: Box) -> bool:
-    return share == tile and bool(warp.near(warp.weight, tile).all()) and not warp.near(warp.fringe, tile).any()
+def _in_doubt(shares: Sequence[tuple[Warp, Box]]) -> Box:
+    """A box around the pixels that are not simply one photo's. Only there are weights worked out."""
+    edges = [
+        _pixels_of((warp.near(warp.weight, box) == 0) | (warp.near(warp.fringe, box) > 0), warp, box)
+        for warp, box in shares
+    ]
+    meetings = [first & second for (_, first), (_, second) in combinations(shares, 2)]
+    return reduce(Box.__or__, [part for part in edges + meetings if part.area], NOWHERE)
 
 
 def _weight(warp: Warp, box: Box) -> Floats:
     """The fourth power narrows the band to about a cell, so that what is still misaligned is not seen twice."""
     weight: Floats = np.square(warp.enlarged(warp.weight, box))
     weight *= weight
-    if warp.near(warp.fringe, box).any():
-        weight *= warp.covers(box)
+    if (fringe := _pixels_of(warp.near(warp.fringe, box) > 0, warp, box)).area:
+        weight[fringe.within(box)] *= warp.covers(fringe)
     return weight
 
 

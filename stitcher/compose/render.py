@@ -95,4 +95,4 @@ def _draw(tile: Box, loading: list[Future[Warp | None]], out: Pixels, alpha: boo
     covered = blend(tile, warps, colour[..., 0] if colour.shape[2] == 1 else colour)
     if alpha:
         out[..., :-1] = colour
-        out[..., -1] = np.iinfo(out.dtype).max * (1 if covered is None else covered)
+        out[..., -1] = np.iinfo(out.dtype).max * covered

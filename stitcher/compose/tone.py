@@ -5,9 +5,6 @@ import numpy as np
 
 from stitcher.arrays import Floats, Pixels
 
-# A pixel's distance from white may shrink, or in a burnt-out photo grow, by at most this factor, whatever the gain.
-# So highlights keep their order, white stays white, and everything darker is left to the gain alone.
-_HEADROOM_CHANGE = 2.0
 # A touch-up multiplies a value's distance from this far below black, as a share of white. Measured in a highlight and
 # applied to a shadow beside it, a plain difference would be haze; the other way round, a plain ratio would be a stain.
 PEDESTAL = 0.25
@@ -25,9 +22,14 @@ def touch_up(pixels: Pixels, gain: Floats, lift: Floats) -> None:
 
 
 def expose(pixels: Pixels, gain: Floats, keeps_white: bool) -> None:
-    """Like `scale`, but highlights roll off."""
-    brightest = _with_headroom(pixels, 1 / _HEADROOM_CHANGE)
-    darkest = _with_headroom(pixels, _HEADROOM_CHANGE) if keeps_white else None
+    """Like `scale`, but a value's distance from white may at most halve, or with `keeps_white` at most double.
+
+    So highlights keep their order, white stays white, and everything darker is left to the gain alone.
+    """
+    headroom = ~pixels
+    darkest = cv2.subtract(pixels, headroom) if keeps_white else None
+    headroom >>= 1
+    brightest = np.invert(headroom, out=headroom)
     scale(pixels, gain)
     cv2.min(pixels if darkest is None else cv2.max(pixels, darkest, dst=darkest), brightest, dst=pixels)
 
@@ -36,8 +38,4 @@ def rolls_off(pixels: Pixels, gain: Floats, keeps_white: bool) -> bool:
     """Whether `expose` could differ from `scale`, by the brightest pixel and the extremes of the gain."""
     peak = int(pixels.max()) / np.iinfo(pixels.dtype).max
     least, most = 1 - peak * float(gain.max()), 1 - peak * float(gain.min())
-    return bool(least < (1 - peak) / _HEADROOM_CHANGE or (keeps_white and most > (1 - peak) * _HEADROOM_CHANGE))
-
-
-def _with_headroom(pixels: Pixels, factor: float) -> Pixels:
-    return cv2.addWeighted(pixels, factor, pixels, 0, np.iinfo(pixels.dtype).max * (1 - factor))
+    return bool(least < (1 - peak) / 2 or (keeps_white and most > (1 - peak) * 2))

@@ -11,9 +11,9 @@ import numpy as np
 from stitcher.arrays import Floats, Mask, Pixels
 from stitcher.compose import tone
 from stitcher.compose.patches import photo_map
+from stitcher.compose.resample import REACH, cut_out, resample
 from stitcher.geometry import grid
 from stitcher.geometry.box import Box
-from stitcher.geometry.lens import Lens
 from stitcher.rasters import reduced, values_at
 from stitcher.records.composition import Composition, Layer
 from stitcher.records.photo import Photo, Raster
@@ -23,8 +23,7 @@ Reader = Callable[[Photo, int, Box], Raster]  # a box of a photo, reduced by a p
 _LINEAR_BACKWARD = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 _LONGEST_STEP = 12  # pixels; a map that is interpolated over more would lose accuracy
 _UNSEEN_LIFT = 0.25  # levels; less is lost in the rounding
-_CUBIC_REACH = 3  # source pixels
-_LONGEST_SOURCE = 32_766  # OpenCV's limit on a side
+_OFF_SOURCE = -1e6  # where a map points for the pixels that need not be drawn
 _MOST_MINIFIED = 1.3  # photo pixels per canvas pixel; beyond it, interpolation alone would alias
 
 
@@ -37,20 +36,20 @@ class Placement:
     box: Box  # pixels of the picture
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Warp:
     """A placement with its pixels read, and its fields laid out on a coarse grid over the picture."""
 
-    lens: Lens
+    layer: Layer
     source: Raster
     box: Box  # the pixels that it draws
     step: int  # pixels along a cell of the grid
     cells: Box
     points: Floats  # in `source`
+    needed: Mask  # the points between which some pixel has weight
     weight: Floats
     fringe: Floats  # above 0 where the photo has weight, but may not cover the pixel
     gain: Floats
-    keeps_white: bool
     touch_up: Floats
     source_from_canvas: Floats | None  # if the map is a homography
 
@@ -67,9 +66,9 @@ class Warp:
             for field in (layer.weight, layer.fringe)
         )
         points = photo_map(camera, coarse, cells, layer.displacement)
-        minified = camera.resolution / canvas.scale
-        used = _span(points[grid.spread_out(weight > 0, 1)]).grown(math.ceil(_CUBIC_REACH * max(1, minified)))
-        if not weight.any() or not (used := used & layer.photo.box).area:
+        minified, needed = camera.resolution / canvas.scale, grid.spread_out(weight > 0, 1)
+        used = _span(points, needed).grown(math.ceil(REACH * max(1, minified)))
+        if not needed.any() or not (used := used & layer.photo.box).area:
             return None
         source = read(layer.photo, 1 << max(0, math.floor(math.log2(minified))), used)
         if minified / source.step > _MOST_MINIFIED:
@@ -80,46 +79,50 @@ class Warp:
         if canvas.projection.name == "planar" and camera.lens.is_pinhole and not layer.displacement:
             photo_from_canvas = camera.lens.matrix @ camera.camera_from_world @ np.linalg.inv(canvas.matrix)
             homography = np.diag([1, 1, source.step]) @ _shift(*-np.array(source.origin)) @ photo_from_canvas
-        points = source.from_photo(points)
         return cls(
-            camera.lens,
-            source,
-            placement.box,
-            step,
-            cells,
-            points,
-            weight,
-            fringe,
-            gain,
-            layer.keeps_white,
-            touch_up,
-            homography,
+            layer=layer,
+            source=source,
+            box=placement.box,
+            step=step,
+            cells=cells,
+            points=source.from_photo(points),
+            needed=needed,
+            weight=weight,
+            fringe=fringe,
+            gain=gain,
+            touch_up=touch_up,
+            source_from_canvas=homography,
         )
 
     def draw(self, box: Box, pixels: Pixels) -> None:
-        source, corner = self._source_near(box)
+        """What it leaves in the pixels that have no weight, or lie off the photo, means nothing."""
+        near = self.cells_near(box)
+        cut = near.within(self.cells)
+        points, needed, gain, touch_up = self.points[cut], self.needed[cut], self.gain[cut], self.touch_up[cut]
+        part = _span(points, needed).grown(REACH) & self.source.box.grown(REACH)
+        if not (part & self.source.box).area:
+            return
         if self.source_from_canvas is None:
-            points = self.enlarged(self.points, box)
-            points = points - np.array(corner, np.float32) if any(corner) else points
-            cv2.remap(source, points, None, cv2.INTER_CUBIC, pixels, cv2.BORDER_REPLICATE)
+            points = grid.shifted(points, -part.left, -part.top)
+            points[~needed] = _OFF_SOURCE
+            part_from_box = grid.enlarge(points, near, self.step, box)
         else:
-            matrix = _shift(-corner[0], -corner[1]) @ self.source_from_canvas @ _shift(box.left, box.top)
-            flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-            cv2.warpPerspective(source, matrix, (box.width, box.height), pixels, flags, cv2.BORDER_REPLICATE)
-        cells, gain, touch_up = self.cells_near(box), self.near(self.gain, box), self.near(self.touch_up, box)
+            part_from_box = _shift(-part.left, -part.top) @ self.source_from_canvas @ _shift(box.left, box.top)
+        has_coarse_colour = self.layer.photo.has_coarse_colour and self.source.step == 1
+        resample(cut_out(self.source.pixels, part), part_from_box, pixels, has_coarse_colour)
         lift = (touch_up - 1) * np.float32(tone.PEDESTAL * np.iinfo(pixels.dtype).max)
-        if tone.rolls_off(pixels, gain, self.keeps_white):
-            tone.expose(pixels, grid.enlarge(gain, cells, self.step, box), self.keeps_white)
+        if tone.rolls_off(pixels, gain, self.layer.keeps_white):
+            tone.expose(pixels, grid.enlarge(gain, near, self.step, box), self.layer.keeps_white)
         else:
             touch_up = touch_up * gain
         if np.abs(lift).max() > _UNSEEN_LIFT:
-            tone.touch_up(pixels, *(grid.enlarge(field, cells, self.step, box) for field in (touch_up, lift)))
+            tone.touch_up(pixels, *(grid.enlarge(field, near, self.step, box) for field in (touch_up, lift)))
         else:
-            tone.scale(pixels, grid.enlarge(touch_up, cells, self.step, box))
+            tone.scale(pixels, grid.enlarge(touch_up, near, self.step, box))
 
     def covers(self, box: Box) -> Mask:
         """Which pixels of the box fall on the photo."""
-        points, lens = self.enlarged(self.points, box), self.lens
+        points, lens = self.enlarged(self.points, box), self.layer.camera.lens
         low, high = self.source.from_photo(np.array([(0, 0), (lens.width, lens.height)]) - 0.5).tolist()
         covered: Mask = cv2.inRange(points, tuple(low), tuple(high)) > 0
         if lens.circle:
@@ -143,19 +146,11 @@ class Warp:
         """255 where a cubic kernel meets opaque pixels alone."""
         return grid.shrunk(self.source.opaque, 1) * np.uint8(255)  # type: ignore[arg-type]
 
-    def _source_near(self, box: Box) -> tuple[Pixels, tuple[int, int]]:
-        """A part of the source that OpenCV can take and that holds what the box shows, and that part's corner."""
-        height, width = self.source.pixels.shape[:2]
-        if max(height, width) <= _LONGEST_SOURCE:
-            return self.source.pixels, (0, 0)
-        seen = self.near(self.points, box).reshape(-1, 2).clip(0, (width - 1, height - 1))
-        part = _span(seen).grown(_CUBIC_REACH) & Box(0, 0, width, height)
-        return self.source.pixels[part.slices], (part.left, part.top)
 
-
-def _span(points: Floats) -> Box:
-    """The pixels around points (n, 2)."""
-    return Box.from_rect(*cv2.boundingRect(points.clip(-1e6, 1e6).astype(np.float32))).grown(1)
+def _span(points: Floats, which: Mask) -> Box:
+    """The pixels around some of the points (m, n, 2) of a map."""
+    chosen = points.view(np.complex64)[which].view(np.float32)
+    return Box.from_rect(*cv2.boundingRect(chosen.clip(_OFF_SOURCE, -_OFF_SOURCE))).grown(1)
 
 
 def _shift(x: float, y: float) -> Floats:

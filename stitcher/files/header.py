@@ -67,6 +67,7 @@ def _open_file(id: int, name: str) -> Photo:
         place=exif.place(tags),
         channels=channels,
         bits=8 if image.format == "uchar" else 16,
+        has_coarse_colour=vips.field(image, "jpeg-chroma-subsample", "") == "4:2:0",  # libvips's word for any such
         profile=_profile(image, channels),
         resolution=image.xres if image.xres > 1 else None,  # 1 is libvips's word for unknown
         tags=tags,

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Self
 
+from stitcher.arrays import Pixels
+
 
 class Box(NamedTuple):
     """Holds the pixels with left <= x < right and top <= y < bottom."""
@@ -15,6 +17,11 @@ class Box(NamedTuple):
     def from_rect(cls, left: int, top: int, width: int, height: int) -> Self:
         return cls(left, top, left + width, top + height)
 
+    @classmethod
+    def of(cls, image: Pixels) -> Self:
+        """The whole of an array whose first two axes are rows and columns."""
+        return cls(0, 0, image.shape[1], image.shape[0])
+
     @property
     def width(self) -> int:
         return self.right - self.left
@@ -25,7 +32,8 @@ class Box(NamedTuple):
 
     @property
     def area(self) -> int:
-        return max(self.width, 0) * max(self.height, 0)
+        left, top, right, bottom = self
+        return (right - left) * (bottom - top) if right > left and bottom > top else 0
 
     @property
     def slices(self) -> tuple[slice, slice]:
@@ -33,7 +41,9 @@ class Box(NamedTuple):
 
     def within(self, outer: "Box") -> tuple[slice, slice]:
         """The slices that pick this box from an array that spans `outer`."""
-        return self.moved(-outer.left, -outer.top).slices
+        return slice(self.top - outer.top, self.bottom - outer.top), slice(
+            self.left - outer.left, self.right - outer.left
+        )
 
     def moved(self, x: int, y: int) -> "Box":
         return Box(self.left + x, self.top + y, self.right + x, self.bottom + y)
@@ -48,6 +58,17 @@ class Box(NamedTuple):
         """The cells of `factor` × `factor` pixels that this box touches."""
         return Box(self.left // factor, self.top // factor, -(-self.right // factor), -(-self.bottom // factor))
 
+    def __or__(self, other: "Box") -> "Box":
+        """The least box around both."""
+        if not (self.area and other.area):
+            return self if self.area else other
+        return Box(
+            min(self.left, other.left),
+            min(self.top, other.top),
+            max(self.right, other.right),
+            max(self.bottom, other.bottom),
+        )
+
     def __and__(self, other: "Box") -> "Box":
         """The intersection; its area is 0 if there is none."""
         return Box(
@@ -56,3 +77,6 @@ class Box(NamedTuple):
             min(self.right, other.right),
             min(self.bottom, other.bottom),
         )
+
+
+NOWHERE = Box(0, 0, 0, 0)

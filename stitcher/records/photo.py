@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from stitcher.arrays import Floats, Mask, Pixels
+from stitcher.geometry import grid
 from stitcher.geometry.box import Box
 
 
@@ -27,6 +28,7 @@ class Photo:
     place: tuple[float, float] | None = None  # latitude and longitude in degrees
     channels: int = 3  # 1 or 3, not counting alpha
     bits: int = 8  # 8 or 16
+    has_coarse_colour: bool = False  # its colour is stored at a lower resolution than its brightness
     profile: bytes | None = field(default=None, repr=False)  # ICC, of the grey or RGB pixels
     resolution: float | None = None  # pixels per millimetre of the print or scan
     tags: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)  # EXIF, by name
@@ -64,12 +66,13 @@ class Raster:
     origin: tuple[float, float] = (0, 0)  # where the centre of pixel (0, 0) lies in the photo
     opaque: Mask | None = None  # None if every pixel is
 
+    @property
+    def box(self) -> Box:
+        return Box.of(self.pixels)
+
     def from_photo(self, points: Floats) -> Floats:
         """Photo coordinates (..., 2) as coordinates in `pixels`."""
-        here: Floats = points * (1 / self.step)
-        for axis, origin in enumerate(self.origin):  # ten times as fast as broadcasting along an axis of two
-            here[..., axis] -= origin / self.step
-        return here
+        return grid.shifted(points * (1 / self.step), -self.origin[0] / self.step, -self.origin[1] / self.step)
 
     def to_photo(self, points: Floats) -> Floats:
         return np.asarray(points.astype(float) * self.step + self.origin)
