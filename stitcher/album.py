@@ -15,10 +15,8 @@ from stitcher.records.photo import Photo, Raster
 # Pixels of a preview. Tracking is good to a few hundredths of one, which is a tenth of a pixel of a 12 MP photo.
 _MOST_GREY_PIXELS = 900_000
 _LEAST_HALVED = 120_000  # the colour preview has half the grey one's sides, unless that is smaller than this
-# Bytes of decoded photos. A JPEG's preview costs half a decode, and any other format's a whole and slower one.
-_MOST_KEPT_JPEG = 80_000_000
-_MOST_KEPT_ROW, _ONE_ROW = 300_000_000, 8  # so few photos are mostly one row, which is in memory at once anyway
-_MOST_KEPT = 600_000_000
+# Bytes of decoded photos. A JPEG's preview costs two thirds of a decode, and any other format's a whole and slower one.
+_MOST_KEPT_JPEG, _MOST_KEPT = 300_000_000, 600_000_000
 
 
 class Album:
@@ -26,12 +24,10 @@ class Album:
         """Told the most that will be rendered, it keeps what it decodes for previews wherever that saves a decode."""
         self.photos = {photo.id: photo for photo in photos}
         self.format = common_format(photos)
-        pixels = sum(photo.box.area for photo in photos)
-        all_jpeg = all(photo.name.lower().endswith((".jpg", ".jpeg")) for photo in photos)
-        most_jpeg = _MOST_KEPT_ROW if len(photos) <= _ONE_ROW else _MOST_KEPT_JPEG
-        room = (most_jpeg if all_jpeg else _MOST_KEPT) / (self.format.channels * self.format.bits / 8)
-        self._keeps_previews = 0 < render_megapixels * 1e6 < len(photos) * _MOST_GREY_PIXELS < room
-        self._keeps_photos = render_megapixels > 0 and pixels <= room and not self._keeps_previews
+        most_bytes = _MOST_KEPT_JPEG if all(photo.kind == "jpeg" for photo in photos) else _MOST_KEPT
+        room = most_bytes / self.format.bytes_per_pixel if render_megapixels else 0
+        self._keeps_previews = render_megapixels * 1e6 < len(photos) * _MOST_GREY_PIXELS < room
+        self._keeps_photos = not self._keeps_previews and sum(photo.box.area for photo in photos) <= room
         self._kept: dict[int, Raster] = {}
 
     def preview(self, photo: Photo) -> Preview:

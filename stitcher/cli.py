@@ -1,23 +1,28 @@
 """The `stitch` command: a thin layer over the Python API."""
 
-import atexit
-import gc
 import json
-import os
-import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 from stitcher import __version__
-from stitcher.options import DEFAULT_OUTPUT, DEFAULT_QUALITY, DETECTORS, LENSES, MODES, PROJECTIONS, Options
+from stitcher.options import (
+    DEFAULT_OUTPUT,
+    DEFAULT_QUALITY,
+    DETECTORS,
+    FORMATS,
+    LENSES,
+    MODES,
+    PROJECTIONS,
+    QUALITIES,
+    Options,
+)
+from stitcher.process import prepare_for_work, run_and_leave
 from stitcher.verdict import Verdict
 
 _BATCH_OUTPUT = "panoramas"
-_BATCH_FORMATS = ("jpg", "png", "tif", "webp", "avif", "dzi")
 _ANY_PATH = click.Path(readable=False)  # checked where it is opened, so that a bad file is a failure and not misuse
 _OUTPUT_PATH = click.Path(readable=False, path_type=Path)
 _EPILOG = """\b
@@ -50,7 +55,7 @@ _GROUPS = {
         _option("--projection", f"One of {', '.join(PROJECTIONS)}.", click.Choice(PROJECTIONS), "NAME"),
         _option("--crop/--no-crop", "By default, crop unless much would be lost."),
         _option("--max-megapixels", "Scale the result down to fit.", float, "N"),
-        _option("--quality", "Of lossy output.", click.IntRange(1, 100), "Q", default=DEFAULT_QUALITY),
+        _option("--quality", "Of lossy output.", click.IntRange(*QUALITIES), "Q", default=DEFAULT_QUALITY),
         _option("--strip-metadata", "Carry over no camera, date or location."),
         _option("--force", "Overwrite a file that stitch did not write."),
     ],
@@ -67,7 +72,7 @@ _GROUPS = {
     "Batch": [
         _option("--batch", "Find every panorama in the folder trees, and stitch each."),
         _option("--dry-run", "List the panoramas, and write none."),
-        _option("--format", f"Of the panoramas: {_BATCH_FORMATS[0]} by default.", click.Choice(_BATCH_FORMATS)),
+        _option("--format", f"Of the panoramas: {FORMATS[0]} by default.", click.Choice(FORMATS)),
         _option("--scheduler", "Send the jobs to a Dask cluster that shares this storage.", str, "ADDRESS"),
     ],
     "Hugin": [
@@ -125,7 +130,7 @@ def main(batch: bool, as_json: bool, max_error: float | None, quiet: bool, verbo
 
         if given["scheduler"]:
             logging.disable()  # Dask would log tracebacks of what the result says in a sentence
-        given["format"] = given["format"] or _BATCH_FORMATS[0]
+        given["format"] = given["format"] or FORMATS[0]
         result = stitch_batch(
             photos, _BATCH_OUTPUT if output is None else output, processes=True, **given, **vars(options)
         )
@@ -151,25 +156,6 @@ def _with_flags(message: str) -> str:
 
 
 def run() -> None:
-    """The console script: sets the process up for the job."""
-    # Our threads each have a photo or a tile; threads within the libraries would only compete with them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, which removes partial files
-    gc.set_threshold(200_000)  # importing numpy and OpenCV would set off many collections that find nothing
-    status: list[int] = []
-    atexit.register(_leave, status)  # the first registered is the last to run
-    try:
-        main()
-    except SystemExit as leaving:
-        status.append(int(leaving.code or 0))
-        raise
-
-
-def _leave(status: list[int]) -> None:
-    """Skips taking the interpreter apart, which is a tenth of a small job. All files are closed by now."""
-    with suppress(OSError):  # which the interpreter then reports in its own way
-        sys.stdout.flush()
-        sys.stderr.flush()
-        if status:
-            os._exit(status[0])
+    """The console script."""
+    prepare_for_work()
+    run_and_leave(main)

@@ -4,17 +4,18 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stitcher.arrays import Pixels
 from stitcher.errors import StitchError
-from stitcher.files.header import open_photo
 from stitcher.files.inputs import list_inputs
-from stitcher.files.signature import PROJECT_SUFFIX
 from stitcher.files.write import check_output, check_project_output
 from stitcher.options import DEFAULT_QUALITY, Options
-from stitcher.panorama import Panorama
-from stitcher.pipeline import assemble, stitch, survey
+from stitcher.pipeline import Survey, stitch_listed
 from stitcher.results import Entry, empty_result, failure, omission
+
+if TYPE_CHECKING:
+    from stitcher.panorama import Panorama
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,15 @@ class Outputs:
 
 def run_job(photos: Sequence[str], options: Options, outputs: Outputs) -> Entry:
     """The JSON result. A failure is a part of it, and the report is written all the same."""
-    result, report, surveyed, panorama = empty_result(), None, None, None
+    result, report, panorama = empty_result(), None, None
+    surveys: list[Survey] = []
     try:
         if outputs.report:
             check_report(outputs.report, [*photos, *side_inputs(options)], outputs.force)
             report = outputs.report
         inputs = list_inputs(photos, outputs.picture)
         check_outputs(outputs, [*inputs, *side_inputs(options)])
-        if options.template is not None or any(name.lower().endswith(PROJECT_SUFFIX) for name in photos):
-            panorama = stitch(inputs, **vars(options))
-        else:  # in two steps, so that the report of a failure has the pairs that were tried
-            surveyed = survey([open_photo(*numbered) for numbered in enumerate(inputs)], options)
-            panorama = assemble(surveyed)
+        panorama = stitch_listed(inputs, options, surveys.append)
         result["left_out"] = [omission(each.photo.name, each.reason) for each in panorama.left_out]
         result["panoramas"].append(deliver(panorama, outputs))
     except StitchError as error:
@@ -52,7 +50,7 @@ def run_job(photos: Sequence[str], options: Options, outputs: Outputs) -> Entry:
         from stitcher.report.pages import write_page
 
         try:
-            write_page(report, result, panorama, surveyed)
+            write_page(report, result, panorama, surveys[0] if surveys else None)
         except StitchError as error:
             result["failed"].append(failure(photos, error))
     return result
@@ -71,9 +69,11 @@ def check_outputs(outputs: Outputs, inputs: Sequence[str | Pixels]) -> None:
     if outputs.project:
         check_project_output(outputs.project, inputs, outputs.force)
     if outputs.layers:
-        from stitcher.files.layers import check_layers_output
+        from stitcher.files.layers import check_layers_output, is_layer
 
         check_layers_output(outputs.layers, inputs, outputs.force)
+        if is_layer(outputs.picture, outputs.layers):
+            raise StitchError(f"{outputs.picture} is a name that --layers uses. Choose another name with -o.")
     paths = [path for path in (outputs.picture, outputs.report, outputs.project, outputs.layers) if path]
     places = [os.path.realpath(path) for path in paths]
     if twice := [path for path, place in zip(paths, places, strict=True) if places.count(place) > 1]:
@@ -86,7 +86,7 @@ def check_report(path: Path, inputs: Sequence[str | Pixels], force: bool) -> Non
     check_report_output(path, inputs, force)
 
 
-def deliver(panorama: Panorama, outputs: Outputs) -> Entry:
+def deliver(panorama: "Panorama", outputs: Outputs) -> Entry:
     """Writes all but the report, and gives the panorama's entry in the result."""
     panorama.save(outputs.picture, quality=outputs.quality, strip_metadata=outputs.strip_metadata, force=outputs.force)
     entry: Entry = {"output": str(outputs.picture), "state": "written"}

@@ -1,6 +1,7 @@
 """What a user may choose, and the one place where each default is written."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 MODES = ("auto", "rotation", "flat")
 DETECTORS = ("sift", "orb")
@@ -16,8 +17,11 @@ PROJECTIONS = (
     "stereographic",
     "little-planet",
 )
+FORMATS = ("jpg", "png", "tif", "webp", "avif", "dzi")  # of a batch's panoramas; the first is the default
+QUALITIES = (1, 100)  # the lowest and the highest
 DEFAULT_OUTPUT = "panorama.jpg"
 DEFAULT_QUALITY = 92
+_MOST_WHOLE = 2**31 - 1  # what OpenCV takes
 
 
 @dataclass(frozen=True)
@@ -45,13 +49,19 @@ class Options:
             raise ValueError(f"ratio must be above 0 and at most 1, not {self.ratio}")
         if self.max_megapixels is not None and not self.max_megapixels > 0:
             raise ValueError(f"max_megapixels must be above 0, not {self.max_megapixels}")
-        if self.jobs is not None and self.jobs < 1:
-            raise ValueError(f"jobs must be at least 1, not {self.jobs}")
-        if not 0 <= self.seed < 2**31:
-            raise ValueError(f"seed must be from 0 to {2**31 - 1}, not {self.seed}")
+        if self.jobs is not None:
+            check_whole("jobs", self.jobs, 1, _MOST_WHOLE)
+        check_whole("seed", self.seed, 0, _MOST_WHOLE)
+        if self.mode == "flat" and self.lens == "fisheye":
+            raise ValueError("a fisheye lens is for a turning camera; leave the mode out")
         if self.mode == "flat" and self.projection not in ("auto", "planar"):
             raise ValueError(f"a flat subject has no {self.projection} projection; leave the projection out")
         if self.lens == "fisheye" and self.fov is None:
             raise ValueError("a fisheye lens needs fov, the degrees across a photo's width")
         if self.fov is not None and not 0 < self.fov <= (widest := 360 if self.lens == "fisheye" else 179):
             raise ValueError(f"fov of a {self.lens} lens must be above 0 and at most {widest}, not {self.fov}")
+
+
+def check_whole(name: str, value: object, lowest: int, highest: int) -> None:
+    if not (isinstance(value, Integral) and lowest <= int(value) <= highest):
+        raise ValueError(f"{name} must be a whole number from {lowest} to {highest}, not {value}")

@@ -15,9 +15,9 @@ from stitcher.arrays import Floats, Pixels
 from stitcher.compose.render import render
 from stitcher.errors import StitchError
 from stitcher.files.inputs import identity
-from stitcher.files.write import check_output, check_project_output, check_size, write_picture
+from stitcher.files.write import check_output, check_project_output, write_picture
 from stitcher.geometry.projection import SPHERICAL
-from stitcher.options import DEFAULT_QUALITY
+from stitcher.options import DEFAULT_QUALITY, QUALITIES, check_whole
 from stitcher.progress import Stopwatch
 from stitcher.records.alignment import Alignment, LeftOut
 from stitcher.records.composition import Composition, Layer
@@ -59,8 +59,8 @@ class Panorama:
     ) -> None:
         """Writes the picture, whole or not at all. The suffix picks the format."""
         path = Path(path)
+        check_whole("quality", quality, *QUALITIES)
         check_output(path, self._inputs(), force)
-        check_size(path, self.width, self.height)
         with self.stopwatch.stage("render"):
             write_picture(
                 path, self._picture(), self.photos, quality=quality, strip_metadata=strip_metadata, workers=self.workers
@@ -98,7 +98,7 @@ class Panorama:
         pixels, top = np.empty((self.height, self.width, format.channels + alpha), format.dtype), 0
         with self.stopwatch.stage("render"):
             for strip in self._picture().strips(alpha):
-                pixels[top : top + len(strip)] = strip
+                pixels[top : top + len(strip)] = format.at_own_scale(strip)
                 top += len(strip)
         return pixels[..., 0] if pixels.shape[2] == 1 else pixels
 

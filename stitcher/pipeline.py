@@ -1,28 +1,35 @@
-"""The order of the stages, written once."""
+"""The order of the stages, written once.
+
+Importing the later stages takes as long as reading the first photos, so the two are done side by side.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stitcher.album import Album
-from stitcher.align.features import QUICK, Features, detect
-from stitcher.align.linking import Linker
-from stitcher.align.omissions import left_out, no_panorama
-from stitcher.align.solve import align
-from stitcher.compose.plan import compose
+from stitcher.arrays import Pixels
 from stitcher.errors import StitchError
 from stitcher.files.header import open_photo
 from stitcher.files.inputs import Inputs, list_inputs
 from stitcher.files.mask import masked
 from stitcher.files.signature import PROJECT_SUFFIX
 from stitcher.options import Options
-from stitcher.panorama import Panorama
 from stitcher.progress import Stopwatch
 from stitcher.records.alignment import Preview
 from stitcher.records.photo import Photo
 from stitcher.workers import Workers, usable_cores
+
+if TYPE_CHECKING:
+    from stitcher.align.linking import Linker
+    from stitcher.panorama import Panorama
+
+_LATER_STAGES = ("stitcher.align.solve", "stitcher.compose.plan", "stitcher.panorama", "numpy.ma")  # for np.median
 
 
 @dataclass(frozen=True)
@@ -40,16 +47,27 @@ def stitch(photos: Inputs, **options: Any) -> Panorama:
     A Hugin project may stand in place of the photos.
     Raises `StitchError` if there is no panorama to be made. Photos that do not belong are in `Panorama.left_out`.
     """
-    chosen, inputs = Options(**options), list_inputs(photos)
+    return stitch_listed(list_inputs(photos), Options(**options))
+
+
+def stitch_listed(
+    inputs: Sequence[str | Pixels], options: Options, on_survey: Callable[[Survey], None] = lambda _: None
+) -> Panorama:
+    """`on_survey` gets the pairs that were tried, which explain a failure too."""
     if projects := [name for name in inputs if isinstance(name, str) and name.lower().endswith(PROJECT_SUFFIX)]:
-        if len(inputs) > 1 or chosen.template is not None:
+        if len(inputs) > 1 or options.template is not None:
             raise StitchError(f"{projects[0]} names its own photos. Give it alone, or with --template for new photos.")
-        return _follow(projects[0], None, chosen)
-    opened = [open_photo(*numbered) for numbered in enumerate(inputs)]
-    return assemble(survey(opened, chosen)) if chosen.template is None else follow_template(opened, chosen)
+        return _follow(projects[0], None, options)
+    photos = [open_photo(*numbered) for numbered in enumerate(inputs)]
+    if options.template is not None:
+        return follow_template(photos, options)
+    on_survey(surveyed := survey(photos, options))
+    return assemble(surveyed)
 
 
 def survey(photos: Sequence[Photo], options: Options) -> Survey:
+    from stitcher.align.features import QUICK, Features, detect
+
     photos = masked(photos, options.mask)
     if len(photos) < 2:
         given = f"{photos[0].name} is the only photo" if photos else "No photos were given"
@@ -60,8 +78,12 @@ def survey(photos: Sequence[Photo], options: Options) -> Survey:
         preview = album.preview(photo)
         return preview, detect(preview.grey, options.detector, QUICK)
 
-    with stopwatch.stage("features"):
-        previews, features = zip(*workers.map(study, photos, "Reading"), strict=True)
+    with stopwatch.stage("features"), workers.started(study, photos, "Reading") as studied:
+        for name in _LATER_STAGES:
+            import_module(name)
+        previews, features = zip(*studied(), strict=True)
+    from stitcher.align.linking import Linker
+
     with stopwatch.stage("pairs"):
         linker = Linker(dict(zip(album.photos, previews, strict=True)), options, workers)
         linker.link(dict(zip(album.photos, features, strict=True)))
@@ -70,6 +92,11 @@ def survey(photos: Sequence[Photo], options: Options) -> Survey:
 
 def assemble(survey: Survey) -> Panorama:
     """The panorama of the largest group of photos that hang together."""
+    from stitcher.align.omissions import left_out, no_panorama
+    from stitcher.align.solve import align
+    from stitcher.compose.plan import compose
+    from stitcher.panorama import Panorama
+
     linker, stopwatch = survey.linker, survey.stopwatch
     if not linker.links:
         raise no_panorama(list(linker.previews.values()))
@@ -89,7 +116,9 @@ def follow_template(photos: Sequence[Photo], options: Options) -> Panorama:
 
 
 def _follow(name: str, new_photos: Sequence[Photo] | None, options: Options) -> Panorama:
+    from stitcher.compose.plan import compose
     from stitcher.files.pto.read import read_project
+    from stitcher.panorama import Panorama
     from stitcher.projects import check_shown, unused, view_of
 
     project = read_project(name, new_photos)

@@ -3,9 +3,9 @@
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -33,22 +33,34 @@ class Workers:
     progress: bool = False
 
     def map(self, work: Callable[[T], R], items: Collection[T], label: str = "") -> list[R]:
-        with closing(self.stream(work, items, ahead=len(items))) as results:
-            return list(self.counted(results, label, len(items)))
+        with self.started(work, items, label) as results:
+            return results()
+
+    @contextmanager
+    def started(self, work: Callable[[T], R], items: Collection[T], label: str = "") -> Iterator[Callable[[], list[R]]]:
+        """Like `map`, but the caller goes on until it calls for the results. Work not begun by the end is dropped."""
+        with self._pool() as pool:
+            results = pool.map(work, items)
+            yield lambda: list(self.counted(results, label, len(items)))
 
     def stream(self, work: Callable[[T], R], items: Iterable[T], ahead: int) -> Generator[R, None, None]:
         """Works at most `ahead` items in front of the consumer."""
-        pool = ThreadPoolExecutor(self.jobs)
         pending: deque[Future[R]] = deque()
-        try:
+        with self._pool() as pool:
             for item in items:
                 pending.append(pool.submit(work, item))
                 if len(pending) > ahead:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
 
     def counted(self, items: Iterable[T], label: str, total: int) -> Iterable[T]:
         return shown(items, label, total) if self.progress and label and total else items
+
+    @contextmanager
+    def _pool(self) -> Iterator[ThreadPoolExecutor]:
+        pool = ThreadPoolExecutor(self.jobs)
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)

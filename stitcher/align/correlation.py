@@ -8,7 +8,6 @@ from stitcher.align.tracking import guessed_map
 from stitcher.arrays import Floats
 from stitcher.contrast import MIDDLE, even_contrast
 from stitcher.geometry import grid
-from stitcher.geometry.box import Box
 from stitcher.rasters import fitted
 from stitcher.records.alignment import Pair, Preview
 from stitcher.records.photo import Raster
@@ -24,7 +23,7 @@ _LEAST_PEAK = 1.15  # times the peak that follows the best few, which shows what
 def pair_from_correlation(a: Preview, b: Preview, rough: Floats, seed: int) -> Pair | None:
     """The pair, if some shift of the rough b_from_a makes the photos agree."""
     small_a, small_b = fitted(a.grey, _PIXELS), fitted(b.grey, _PIXELS)
-    frame = Box(0, 0, *small_a.pixels.shape[::-1])
+    frame = small_a.box
     around = frame.grown(round(_SURROUND * max(frame.width, frame.height)))
     box, in_b = guessed_map(small_a, small_b, homography_guess(rough), around)
     if not box.area:
@@ -33,13 +32,18 @@ def pair_from_correlation(a: Preview, b: Preview, rough: Floats, seed: int) -> P
     if detail_a.shape == detail_b.shape:  # what is the very same in both frames is a scale bar or a date stamp
         burnt_in = grid.spread_out(grid.shrunk(np.abs(detail_a - detail_b) < _SAME_DETAIL, 1), 1)
         detail_a[burnt_in] = detail_b[burnt_in] = 0
-    warped = grid.sample(detail_b, in_b) * grid.within(in_b, *detail_b.shape[::-1])
+    warped = grid.sample(detail_b, in_b) * grid.within(in_b, small_b.box)
     for offset in _peaks(detail_a, warped):
         x, y = (offset + box[:2]) * small_a.step
-        guess = homography_guess(rough @ np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]))
-        if pair := pair_from_guess(a, b, guess, "correlation", seed):
+        if pair := pair_near(a, b, rough @ np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]), seed):
             return pair
     return None
+
+
+def pair_near(a: Preview, b: Preview, rough: Floats, seed: int) -> Pair | None:
+    """The pair, if the rough b_from_a is nearly right. A rough warp skews each patch, so they are tracked twice."""
+    first = pair_from_guess(a, b, homography_guess(rough), "correlation", seed)
+    return first and (pair_from_guess(a, b, homography_guess(first.b_from_a), "correlation", seed) or first)
 
 
 def _detail(image: Raster) -> Floats:

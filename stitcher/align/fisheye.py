@@ -27,7 +27,7 @@ def fisheye_lenses(previews: Mapping[int, Preview], fov: float) -> dict[int, Len
 def within_circle(preview: Preview, lens: Lens) -> Preview:
     """The preview with what lies outside the image circle made transparent."""
     grey = preview.grey
-    shown = lens.shows(grey.to_photo(grid.cell_points(Box(0, 0, *grey.pixels.shape[::-1]))))
+    shown = lens.shows(grey.to_photo(grid.cell_points(grey.box)))
     return replace(preview, grey=replace(grey, opaque=shown if grey.opaque is None else shown & grey.opaque))
 
 

@@ -19,6 +19,8 @@ _REACH = 0.15  # of the diagonal
 _WIDEST_NOISE = 0.05  # of the diagonal: wide enough that the last link of a ring pulls it shut
 _LEAST_NOISE = 0.05  # pixels
 _NOISE_PER_ERROR = 2.5  # Cauchy's scale, in median errors
+_NARROWING = 6  # from one scale to the next; a longer step may lose the links that are still far off
+_NEAR_NOISE = 1.5  # a scale within this factor of the last one gives the same fit
 
 
 def typical(errors: Floats) -> float:
@@ -76,6 +78,6 @@ class Fit:
             rig = bundle.only(fit.within_reach).adjusted(fit.rig, fit.lens_terms, _TOLERANCE)
             fit = replace(fit, bundle=bundle, rig=rig)
             floor = max(_NOISE_PER_ERROR * float(np.median(fit.errors[fit.within_reach])), _LEAST_NOISE)
-            if not noise > 1.5 * floor:
+            if not noise > _NEAR_NOISE * floor:
                 return fit
-            noise = max(noise / 6, floor)
+            noise = max(noise / _NARROWING, floor)

@@ -7,22 +7,24 @@ import numpy as np
 from stitcher.align.bundle import Rig
 from stitcher.align.graph import Tree, spanning_tree
 from stitcher.align.lenses import LensKit
+from stitcher.align.order import is_orderly
 from stitcher.arrays import Floats
 from stitcher.geometry.camera import Motion
 from stitcher.geometry.rotation import best_rotation, rotation_about, unit
-from stitcher.records.alignment import Pair
+from stitcher.records.alignment import Key, Pair
 
 _IN_TURN_BONUS = 1.3
+_LEAST_AGREEMENT = 0.1  # stands for that of a link which only matches vouch for
+_POINTS_POWER = 0.25  # sixteen times the points earn only twice the trust
 
 
-def trusted_tree(links: Sequence[Pair]) -> Tree:
-    """A link between repeated facades can have many points. But only part of its overlap tends to agree, and its
-    photos were not shot in turn. Once it is out of the tree, the other links outvote it.
+def trusted_tree(links: Sequence[Pair], steps: Sequence[Key]) -> Tree:
+    """A link between repeated facades can have many points. But only part of its overlap tends to agree, and it is
+    not among the `steps` from one shot to the next. Once it is out of the tree, the other links outvote it.
     """
-    in_turn = {link.key for link in links if link.b == link.a + 1}
-    is_ordered = len(in_turn) > len({photo for link in links for photo in link.key}) / 2
-    trust = {link.key: (link.agreement + 0.1) * len(link.points) ** 0.25 for link in links}
-    trust |= {key: trust[key] * _IN_TURN_BONUS for key in in_turn if is_ordered}
+    trust = {link.key: (link.agreement + _LEAST_AGREEMENT) * len(link.points) ** _POINTS_POWER for link in links}
+    if is_orderly(steps, trust):
+        trust |= {key: trust[key] * _IN_TURN_BONUS for key in steps if key in trust}
     return spanning_tree(links, trust)
 
 

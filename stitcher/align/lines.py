@@ -1,25 +1,43 @@
 """Straight edges, by a Hough transform."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
 from stitcher.arrays import Floats, Pixels
+from stitcher.rasters import reduced
+from stitcher.records.photo import Raster
 
+_MOST_PIXELS = 225_000  # a larger image is halved first
 _CANNY = (30, 80)  # thresholds on Sobel's gradient, which is some three times the step in grey levels
 _SHORTEST_OUTLINE = 30  # pixels, there and back
+_SHORTEST_UPRIGHT, _SHORTEST_LYING = 0.06, 0.2  # of the diagonal; only a long edge can be a horizon
 _HOUGH_STEP = np.radians(1)
 
 
-def upright_edges(grey: Pixels, shortest: int) -> Floats:
-    """The ends (n, 2, 2) of the straight edges within 27° of the image's columns that span so many rows."""
-    across, along = cv2.spatialGradient(cv2.GaussianBlur(grey, (3, 3), 0))
-    strength = np.abs(across)
-    edges = cv2.Canny(across, along, *_CANNY) * (strength >= 2 * np.abs(along))
+class Lines(NamedTuple):
+    """The ends (n, 2, 2), in the photo, of the straight edges within 27° of its columns, and of its rows."""
+
+    upright: Floats
+    lying: Floats
+
+
+def straight_lines(image: Raster) -> Lines:
+    image = reduced(image, 2) if image.box.area > _MOST_PIXELS else image
+    gradient = cv2.spatialGradient(cv2.GaussianBlur(image.pixels, (3, 3), 0))
+    edges, diagonal = cv2.Canny(*gradient, *_CANNY), np.hypot(*image.pixels.shape)
+    across, down = np.abs(gradient)
+    upright = _upright(edges * (across >= 2 * down), across, round(_SHORTEST_UPRIGHT * diagonal))
+    lying = _upright(cv2.transpose(edges * (down >= 2 * across)), down.T, round(_SHORTEST_LYING * diagonal))
+    return Lines(image.to_photo(upright), image.to_photo(lying[..., ::-1]))
+
+
+def _upright(edges: Pixels, strength: Floats, shortest: int) -> Floats:
+    """The ends (n, 2, 2) of the straight ones among upright edges, if they span so many rows."""
     # Specks of foliage would line up by chance, and take most of the time.
-    long = np.zeros_like(edges)
-    for outline in cv2.findContours(edges, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
-        if len(outline) > _SHORTEST_OUTLINE:
-            cv2.polylines(long, [outline], False, (255,))
+    outlines = cv2.findContours(edges, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+    long = cv2.polylines(np.zeros_like(edges), [each for each in outlines if len(each) > _SHORTEST_OUTLINE], False, 255)
     lines = cv2.HoughLinesP(long, 1, _HOUGH_STEP, shortest * 2 // 3, minLineLength=shortest, maxLineGap=shortest // 8)
     return np.zeros((0, 2, 2)) if lines is None else _on_edge(lines.reshape(-1, 2, 2), strength)
 

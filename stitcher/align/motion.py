@@ -10,6 +10,7 @@ from stitcher.align.fit import Fit, typical
 from stitcher.align.graph import Tree
 from stitcher.align.initialise import best_similarity, chained, trusted_tree
 from stitcher.align.lenses import LensKit, known_lenses, lenses_for_flat, lenses_for_rotation
+from stitcher.align.order import in_turn
 from stitcher.align.ring import closing_lenses
 from stitcher.geometry.camera import Motion
 from stitcher.geometry.homography import transfer_errors
@@ -32,7 +33,7 @@ _UNSEEN_ERROR = 0.2  # pixels; a gain of less is no gain
 
 
 def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str, fisheyes: Mapping[int, Lens]) -> Fit:
-    tree = trusted_tree(links)
+    tree = trusted_tree(links, in_turn(photos))
     if fisheyes:
         return _best_turn(known_lenses(photos, fisheyes), links, tree)
     if mode == "flat":
@@ -117,7 +118,7 @@ def _is_clearly_better(fit: Fit, other: Fit) -> bool:
 
 def _as(fit: Fit, motion: Motion) -> Fit:
     """The fit of another flat motion, started from this one."""
-    can_roll, can_near = 2 in motion.value, 5 in motion.value
+    can_roll, can_near = motion is not Motion.TRANSLATION, motion in (Motion.SIMILARITY, Motion.PERSPECTIVE)
     rotations = fit.rig.rotations if can_roll else np.broadcast_to(np.eye(3), fit.rig.rotations.shape)
     rig = Rig(rotations, fit.rig.positions * (1, 1, can_near), fit.rig.lenses)
     return replace(fit, bundle=replace(fit.bundle, motion=motion), rig=rig).settled()

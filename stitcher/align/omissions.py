@@ -9,6 +9,7 @@ from stitcher.errors import StitchError
 from stitcher.records.alignment import LeftOut, Preview
 from stitcher.records.photo import Photo
 
+ALONE = "overlaps no other photo"
 DISAGREES = "it disagrees with the other pairs"
 
 _LEAST_DETAIL = 4  # grey levels between the darkest and the brightest of a photo, noise aside
@@ -29,7 +30,7 @@ def left_out(linker: Linker, placed: Sequence[int]) -> list[LeftOut]:
             elif photo in disputed:
                 reason = "looks like other photos, but fits no one place among them"
             else:
-                reason = "overlaps no other photo"
+                reason = ALONE
             omitted.append(LeftOut(linker.previews[photo].photo, reason))
     return sorted(omitted, key=lambda each: each.photo.id)
 

@@ -27,6 +27,9 @@ _PARALLAX = 0.02  # how far a tracked point may lie from the plane that most of 
 _STILL = 0.002  # a match that moved less sits at one place in both frames
 # Patches that must be found: so many, and this share of those tried. Between unrelated photos, 1 in 100 is.
 _FEWEST_TRACKS, _FOUND_SHARE = 6, 0.15
+# Brown and Lowe's test (2007), with a higher floor, vouches for a pair whose patches have all changed.
+_SURE_MATCHES, _SURE_SHARE = 15, 0.3
+_LARGEST_STAMP = 0.15  # of each side of the frame: the spread of the matches on a date stamp or a scale bar
 _MOST_FALSE_ALARMS = 1e-4  # expected by chance, for matches alone to vouch for an overlap too thin to track
 
 _FEW_AGREE, _DIFFER = "too few matches agree", "the photos differ where they should overlap"
@@ -44,8 +47,7 @@ def pair_from_matches(a: Preview, b: Preview, matches: Matches, seed: int) -> Pa
     guess = homography_guess(pair.b_from_a)
     if measured := _measured(pair, track(a.grey, b.grey, guess), guess, b, seed):
         return measured
-    # Brown and Lowe's test (2007), with a higher floor, vouches for a pair whose patches have all changed.
-    is_sure = support > 15 + 0.3 * len(matches)
+    is_sure = support > _SURE_MATCHES + _SURE_SHARE * len(matches)
     return replace(pair, points=matches[pair.inliers]) if is_sure else replace(pair, rejection=_DIFFER)
 
 
@@ -76,7 +78,7 @@ def pair_from_turn(a: Preview, b: Preview, matches: Matches, lenses: tuple[Lens,
 def pair_from_guess(a: Preview, b: Preview, guess: Guess, found_by: str, seed: int) -> Pair | None:
     """The pair, if the photos agree near where `guess` takes a's points in b."""
     tracks, threshold = track(a.grey, b.grey, guess), _THRESHOLD * b.photo.diagonal
-    pair = _measured(Pair(a.photo.id, b.photo.id, found_by, tracks.found), tracks, guess, b, seed)
+    pair = _measured(Pair(a.photo.id, b.photo.id, found_by=found_by, matches=tracks.found), tracks, guess, b, seed)
     if pair is None:
         return None
     inliers = transfer_errors(pair.b_from_a, tracks.found.in_a, tracks.found.in_b) < threshold
@@ -121,4 +123,4 @@ def _distinct(matches: Matches) -> int:
 
 def _fills_frame(points: Floats, preview: Preview) -> bool:
     low, high = np.percentile(points, [15, 85], axis=0)
-    return bool(((high - low) > 0.15 * np.array([preview.photo.width, preview.photo.height])).all())
+    return bool(((high - low) > _LARGEST_STAMP * np.array([preview.photo.width, preview.photo.height])).all())

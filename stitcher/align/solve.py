@@ -1,5 +1,6 @@
 """From a group of linked photos to their cameras."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,14 +9,16 @@ import numpy as np
 from stitcher.align.fit import Fit
 from stitcher.align.graph import components, hops_from, neighbours
 from stitcher.align.lens_terms import with_best_lens
-from stitcher.align.level import levelled
-from stitcher.align.linking import Key, Linker
+from stitcher.align.level import levelled, squared
+from stitcher.align.lines import Lines, straight_lines
+from stitcher.align.linking import Linker
 from stitcher.align.motion import best_motion
 from stitcher.align.omissions import DISAGREES, no_motion
 from stitcher.align.pairs import pair_from_guess
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.rotation import unit
-from stitcher.records.alignment import Alignment, Pair
+from stitcher.records.alignment import Alignment, Key, Pair
+from stitcher.workers import Workers
 
 # A link is false if the cameras miss its points by this share of the diagonal, and this many times the usual error.
 _FALSE_ERROR = 0.015
@@ -24,35 +27,54 @@ _HOPELESS_ERROR = 0.03  # of the diagonal: ten times what a careless hand leaves
 _LEAST_OVERLAP = 0.06  # share of a photo, for the cameras to propose a pair
 _NEAR_HOPS = 2  # photos this few links apart are held together already
 _FAR_HOPS = 4  # a pair farther apart than this closes a loop, and is worth a harder look
+_MOST_SEARCHED = 8  # photos, for lines
 
 
-def align(group: Sequence[int], linker: Linker, close_loops: bool = True) -> Alignment:
+def align(group: Sequence[int], linker: Linker) -> Alignment:
     """Cameras for the photos of a group; for fewer, if some hung on by false links."""
 
+    def lines_of(photo: int) -> Lines:
+        return straight_lines(linker.previews[photo].grey)
+
+    # The fit keeps one core busy. The others look for lines meanwhile, in case the camera turned.
+    searched = [] if linker.options.mode == "flat" else _some(group)
+    with Workers(max(1, linker.workers.jobs - 1)).started(lines_of, searched) as found:
+        fit = _fitted(group, linker)
+        motion, cameras = fit.bundle.motion, fit.bundle.cameras(fit.rig)
+        if motion.is_flat:
+            cameras = squared(cameras)
+        else:
+            lines = dict(zip(searched, found(), strict=True))
+            chosen = {photo: lines[photo] if photo in lines else lines_of(photo) for photo in _some(list(cameras))}
+            cameras = levelled(cameras, fit.links, chosen)
+    pairs = [pair for (a, b), pair in sorted(linker.pairs.items()) if a in cameras and b in cameras]
+    return Alignment(motion, cameras, pairs)
+
+
+def _some(photos: Sequence[int]) -> Sequence[int]:
+    return photos[:: math.ceil(len(photos) / _MOST_SEARCHED)]
+
+
+def _fitted(group: Sequence[int], linker: Linker, close_loops: bool = True) -> Fit:
     def links() -> list[Pair]:
         return [link for link in linker.links if link.a in members and link.b in members]
 
-    members = set(group)
-    photos, fov = [linker.previews[photo].photo for photo in group], linker.options.fov
-    if fov and not linker.fisheyes:
-        photos = [replace(photo, focal_hint=photo.width / 2 / np.tan(np.radians(fov) / 2)) for photo in photos]
+    members, photos = set(group), [linker.photos[photo] for photo in group]
     mode = linker.options.mode if linker.options.projection in ("auto", "planar") else "rotation"
     fit = best_motion(photos, links(), mode, linker.fisheyes)
     _reject_false_links(fit, linker)
     if len(kept := components(group, links())[0]) < len(group):
-        return align(kept, linker, close_loops)
+        return _fitted(kept, linker, close_loops)
     if close_loops:
         _close_loops(fit.bundle.cameras(fit.rig), links(), linker)
     if [link.key for link in links()] != [link.key for link in fit.links]:
         fit = Fit.rough(fit.bundle.motion, fit.kit, links(), fit.rig)
         if _reject_false_links(fit, linker):
-            return align(components(group, links())[0], linker, close_loops=False)
+            return _fitted(components(group, links())[0], linker, close_loops=False)
     fit = with_best_lens(fit.fine())
     if fit.error > _HOPELESS_ERROR * fit.diagonal:
         raise no_motion(photos, mode)
-    cameras = levelled(fit.bundle.motion, fit.bundle.cameras(fit.rig), links(), linker.previews, linker.workers)
-    pairs = [pair for key, pair in sorted(linker.pairs.items()) if members.issuperset(key)]
-    return Alignment(fit.bundle.motion, cameras, pairs)
+    return fit
 
 
 def _reject_false_links(fit: Fit, linker: Linker) -> bool:

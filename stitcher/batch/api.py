@@ -18,7 +18,7 @@ from stitcher.errors import StitchError
 from stitcher.files.encoders import encoder_for
 from stitcher.files.header import check_readable
 from stitcher.job import Outputs, check_report, side_inputs
-from stitcher.options import DEFAULT_QUALITY, Options
+from stitcher.options import DEFAULT_QUALITY, FORMATS, QUALITIES, Options, check_whole
 from stitcher.results import Entry, empty_result, failure
 from stitcher.workers import Workers, usable_cores
 
@@ -29,7 +29,7 @@ def stitch_batch(
     folders: Name | Sequence[Name],
     output: Name,
     *,
-    format: str = "jpg",
+    format: str = FORMATS[0],
     dry_run: bool = False,
     scheduler: str | None = None,
     processes: bool = False,
@@ -46,6 +46,7 @@ def stitch_batch(
     """
     roots = [os.fspath(root) for root in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
     chosen, output, result = Options(**options), Path(output), empty_result()
+    check_whole("quality", quality, *QUALITIES)
     outputs = Outputs(Path(f"panorama.{format}"), quality, strip_metadata, force, Path(report) if report else None)
     index = None
     try:

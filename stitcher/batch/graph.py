@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import chain, groupby
 
-from stitcher.align.graph import components, neighbours
-from stitcher.align.linking import Key, Linker, best_partners
+from stitcher.align.escalation import escalate
+from stitcher.align.graph import best_partners, components, first_of_each, neighbours
+from stitcher.align.linking import Linker
 from stitcher.align.pairs import FEWEST_MATCHES
-from stitcher.batch.hints import FAINTEST_HINT, Hints, first_of_each, in_turn, over_chance
+from stitcher.batch.hints import FAINTEST_HINT, Hints, likely_steps, over_chance
 from stitcher.batch.search import search
 from stitcher.batch.shelf import Shelf
 from stitcher.batch.sittings import sittings
 from stitcher.batch.weights import weight_of
 from stitcher.options import Options
-from stitcher.records.alignment import Pair
+from stitcher.records.alignment import Key, Pair
 from stitcher.records.photo import Photo
 from stitcher.workers import Workers
 
@@ -39,16 +41,12 @@ class MatchGraph:
         votes: dict[Key, int] = {}
         for photos in [*(sitting for sitting in found if len(sitting) < len(self.photos)), sorted(self.photos)]:
             votes = self._link_among(photos) | votes
-        hints = Hints(self.photos, votes, in_turn(self.photos, found, self.links))
-        correlated: set[Key] = set()
-        examined: set[Key] = set()
-        unsettled = set(self.photos)
-        while unsettled:  # each join brings new candidates
-            before = set(self.links)
-            self._escalate(Linker.correlate, hints.bridges(self.links, unsettled, widely=True), correlated)
-            self._escalate(Linker.look_harder, hints.bridges(self.links, unsettled), examined)
-            joined = {a for a, _ in self.links.keys() - before}
-            unsettled = {photo for group in self.groups if joined.intersection(group) for photo in group}
+        hints = Hints(self.photos, votes, likely_steps(self.photos, found, self.links))
+        escalate(
+            lambda: self.groups,
+            (partial(self._try, Linker.correlate), lambda grown: hints.bridges(self.links, grown, widely=True)),
+            (partial(self._try, Linker.look_harder), lambda grown: hints.bridges(self.links, grown)),
+        )
 
     def _link_among(self, photos: Sequence[int]) -> dict[Key, int]:
         """Tests the pairs with the most matches, and gives the counts of all that may be worth a harder look."""
@@ -67,10 +65,8 @@ class MatchGraph:
         test_best(first_of_each(self.groups))
         return over_chance(votes, photos, first_of_each(self.groups))
 
-    def _escalate(self, step: _Step, bridges: set[Key], done: set[Key]) -> None:
+    def _try(self, step: _Step, keys: Sequence[Key]) -> None:
         """Each linker gets pairs of one would-be panorama, and the links around them, from which it learns the lens."""
-        keys = sorted(bridges - done)
-        done.update(keys)
         linked = neighbours(self.links.values())
         joined = first_of_each(components(self.photos, [*self.links.values(), *(Pair(*key) for key in keys)]))
         tasks = []

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from stitcher.album import Album
 from stitcher.align.features import QUICK, detect
 from stitcher.align.graph import components, neighbours
-from stitcher.align.linking import Key
-from stitcher.align.omissions import flaw_of
+from stitcher.align.omissions import ALONE, flaw_of
 from stitcher.batch.graph import MatchGraph
 from stitcher.batch.repeats import shows_one_view
 from stitcher.batch.shelf import Shelf
@@ -15,6 +14,7 @@ from stitcher.batch.spectrum import weak_cut
 from stitcher.errors import StitchError
 from stitcher.options import Options
 from stitcher.progress import Stopwatch
+from stitcher.records.alignment import Key
 from stitcher.records.photo import Photo
 from stitcher.results import Entry, omission, unreadable
 from stitcher.workers import Workers
@@ -57,7 +57,7 @@ class SortingJob:
         for group, links in sorted(_parts(graph)):
             members = {photo: photos[photo] for photo in group}
             if not links:
-                sorting.left_out.append(omission(members[group[0]].name, "overlaps no other photo"))
+                sorting.left_out.append(omission(members[group[0]].name, ALONE))
             elif shows_one_view(members, [graph.links[key] for key in links]):
                 first, *others = (photo.name for photo in members.values())
                 sorting.left_out.append(omission(first, f"repeats the view of {others[0]}"))

@@ -1,13 +1,13 @@
 """Which pairs deserve a harder look. One costs as much as reading ten photos, and most groups are rightly apart."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, permutations, product
+from itertools import permutations, product
 
-from stitcher.align.graph import components, neighbours
-from stitcher.align.linking import Key, best_partners
-from stitcher.records.alignment import Pair
+from stitcher.align.graph import best_partners, components, first_of_each, neighbours
+from stitcher.align.order import in_turn, is_orderly
+from stitcher.records.alignment import Key, Pair
 from stitcher.records.photo import Photo
 
 FAINTEST_HINT = 2  # matches; enough for a photo with no link at all
@@ -18,14 +18,13 @@ _ENDS = 2  # of a row
 _FEW_GROUPS = 3  # from one camera: so few that a stray can be tried at the ends of each
 _FEW_PHOTOS = 30  # so few that a stray can be tried with the next, even if their order means nothing
 _SIZE_STEP = 100  # pixels of the diagonal by which the photos of one kind may differ
-_ORDERLY = 0.3  # share of the photos that are linked to the next, if their order is that of shooting
 
 
 @dataclass(frozen=True)
 class Hints:
     photos: Mapping[int, Photo]
     votes: Mapping[Key, int]
-    in_turn: Sequence[Key]
+    steps: Sequence[Key]
 
     def bridges(self, links: Mapping[Key, Pair], unsettled: set[int], widely: bool = False) -> set[Key]:
         """The pairs from one camera that are most likely to join an unsettled photo's group to another.
@@ -54,7 +53,7 @@ class Hints:
             if len(firsts) <= _FEW_GROUPS:
                 meetings += [(stray, other) for stray, other in permutations(firsts, 2) if not linked[stray]]
         at_ends = [(min(key), max(key)) for a, b in meetings for key in product(ends[a], ends[b])]
-        return best.union(filter(might_join, [*self.in_turn, *at_ends]))
+        return best.union(filter(might_join, [*self.steps, *at_ends]))
 
     def _kind(self, id: int) -> tuple[str, int]:
         """Equal for photos of one camera, held either way, and mostly for scans that were trimmed a little."""
@@ -69,19 +68,15 @@ def over_chance(votes: Mapping[Key, int], photos: Sequence[int], group_of: Mappi
     return {key: count for key, count in apart.items() if count >= _OVER_CHANCE * chance}
 
 
-def in_turn(photos: Mapping[int, Photo], sittings: Sequence[Sequence[int]], links: Mapping[Key, Pair]) -> list[Key]:
+def likely_steps(
+    photos: Mapping[int, Photo], sittings: Sequence[Sequence[int]], links: Mapping[Key, Pair]
+) -> list[Key]:
     """The pairs that were shot one after the other: by the clock within a sitting, and by name among the rest."""
     keys, linked = [], neighbours(links.values())
     for some in [*sittings, photos.keys() - {photo for sitting in sittings for photo in sitting}]:
-        order = sorted(some, key=lambda photo: (photos[photo].taken or 0, photo))
-        steps = [(min(key), max(key)) for key in pairwise(order)]
-        if sum(key in links for key in steps) >= _ORDERLY * len(steps):
+        steps = in_turn(photos[photo] for photo in some)
+        if is_orderly(steps, links):
             keys += steps
-        elif len(order) <= _FEW_PHOTOS:
+        elif len(some) <= _FEW_PHOTOS:
             keys += [(a, b) for a, b in steps if not (linked[a] and linked[b])]
     return keys
-
-
-def first_of_each(groups: Iterable[Sequence[int]]) -> dict[int, int]:
-    """For each photo, the first of its group."""
-    return {photo: group[0] for group in groups for photo in group}

@@ -9,6 +9,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import TypeVar
 
 from stitcher.errors import StitchError
+from stitcher.process import prepare_for_work
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -35,5 +36,6 @@ def _follow_parent() -> None:
             parent.join()
             os._exit(1)
 
+    prepare_for_work()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=wait, daemon=True).start()

@@ -33,4 +33,4 @@ def shows_one_view(photos: Mapping[int, Photo], links: Sequence[Pair]) -> bool:
 
 
 def _share_shown(a: Photo, b: Photo, b_from_a: Floats) -> float:
-    return float(grid.within(homography_guess(b_from_a)(_PROBES * (a.width, a.height)), b.width, b.height).mean())
+    return float(grid.within(homography_guess(b_from_a)(_PROBES * (a.width, a.height)), b.box).mean())

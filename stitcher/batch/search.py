@@ -12,12 +12,11 @@ import cv2
 import numpy as np
 
 from stitcher.align.features import Features
-from stitcher.align.linking import Key
 from stitcher.align.matching import match
 from stitcher.arrays import Floats, Integers
 from stitcher.batch.shelf import Shelf
 from stitcher.options import Options
-from stitcher.records.alignment import Matches
+from stitcher.records.alignment import Key, Matches
 from stitcher.workers import Workers
 
 _PHOTOS_PER_SHARD = 64  # as many features as this many photos have: some 16 MB

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from stitcher.align.linking import Key
 from stitcher.arrays import Floats
 from stitcher.batch.weights import LEAST_WEIGHT
+from stitcher.records.alignment import Key
 
 _WEAK_CUT = 0.25  # of the weight of a usual link on either side
 

@@ -9,7 +9,6 @@ import numpy as np
 from stitcher.align.pairs import homography_guess
 from stitcher.arrays import Floats
 from stitcher.geometry import grid
-from stitcher.geometry.box import Box
 from stitcher.rasters import fitted, values_at
 from stitcher.records.alignment import Pair, Preview
 
@@ -25,9 +24,9 @@ def weight_of(a: Preview, b: Preview, link: Pair) -> float:
     even under parallax.
     """
     small_a, small_b = fitted(a.grey, _PIXELS), fitted(b.grey, _PIXELS)
-    points = small_a.to_photo(grid.cell_points(Box(0, 0, *small_a.pixels.shape[::-1])))
+    points = small_a.to_photo(grid.cell_points(small_a.box))
     in_b = homography_guess(link.b_from_a)(points).astype(np.float32)
-    shared = grid.within(in_b, b.photo.width, b.photo.height).astype(np.float32)
+    shared = grid.within(in_b, b.photo.box).astype(np.float32)
 
     def detail(pixels: Floats) -> Floats:
         fine, broad = (

@@ -37,7 +37,7 @@ def spread(points: Floats, places: Floats, values: Floats, weights: Floats, leve
     """
     frame = as_field(points, points)
     places = frame.from_photo(places.astype(np.float32))
-    whole = Box(0, 0, points.shape[1], points.shape[0])
+    whole = Box.of(points)
     field = np.zeros((whole.height, whole.width, values.shape[1]), np.float32)
     for level in levels:
         size, cells = 2**level, whole.reduced(2**level)

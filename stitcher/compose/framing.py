@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,8 @@ _STEREOGRAPHIC_RADIUS = np.radians(85)
 _STEEP_GAZE = np.radians(50)  # around a pole, longitudes would smear the picture into a strip
 _LEVEL_GAZE = np.radians(25)  # a picture whose middle is nearer the horizon keeps its verticals upright
 _COLUMN_WIDTH = np.radians(50)  # either side of the meridian, for a sweep to count as vertical
+_ONE_AXIS = 0.9  # cosine between each camera's right and the axis of such a sweep
+_NARROWEST_GAP = np.radians(3)  # a narrower one lies between the points that stand for the photos
 _TALL = 1.6  # times its width; such a sweep is worth bending its verticals for
 _FLAT_REACH = 20  # photo diagonals from a camera; a tilted photo may see the horizon of its plane
 _SLIVER = 0.1  # of a pixel; one that is covered but for this still belongs to the picture
@@ -29,7 +32,7 @@ _OUTLINE_POINTS = 32  # along each side of a photo
 
 def aim(motion: Motion, cameras: dict[int, Camera], name: str) -> tuple[Projection, dict[int, Camera]]:
     """The projection, and the cameras in a world that is turned to put the picture in its middle."""
-    if motion is not Motion.ROTATION:
+    if motion.is_flat:
         if any(
             (camera.lens.unproject(camera.lens.outline(1)) @ camera.rotation[:, 2]).min() < _GRAZING
             for camera in cameras.values()
@@ -39,7 +42,7 @@ def aim(motion: Motion, cameras: dict[int, Camera], name: str) -> tuple[Projecti
     rights = np.array([camera.rotation[0] for camera in cameras.values()])
     right = np.linalg.svd(rights, full_matrices=False)[2][0]
     rays = unit(np.concatenate([_sights(camera) for camera in cameras.values()]))
-    is_column = np.abs(rays @ right).max() < np.sin(_COLUMN_WIDTH) and np.abs(rights @ right).min() > 0.9
+    is_column = np.abs(rays @ right).max() < np.sin(_COLUMN_WIDTH) and np.abs(rights @ right).min() > _ONE_AXIS
     if is_column:  # past the zenith, longitudes say nothing about which way the sweep faces
         yaw = -np.arctan2(*(right * np.sign(right @ (rights.sum(0) + 1e-3 * rights[0])))[[2, 0]])
     else:
@@ -81,7 +84,7 @@ def _middle(angles: Floats) -> float:
     """The angle opposite the widest gap between these; the first photo's middle if they close the circle."""
     ordered = np.sort(angles)
     gaps = np.diff(ordered, append=ordered[0] + 2 * np.pi)
-    if gaps.max() < np.radians(3):
+    if gaps.max() < _NARROWEST_GAP:
         return float(angles[0])
     return float((ordered[gaps.argmax()] + gaps.max() / 2) % (2 * np.pi) - np.pi)
 
@@ -90,6 +93,19 @@ def extent_of(cameras: Iterable[Camera], projection: Projection) -> Floats:
     """The low and the high corner (2, 2) of what the photos cover of the projection's plane."""
     extents = np.array([_extent(camera, projection) for camera in cameras])
     return np.array([extents[:, 0].min(0), extents[:, 1].max(0)])
+
+
+def reaching(view: Canvas) -> Projection:
+    """The view's projection, drawn as far as the view goes."""
+    x, y = np.abs(view.corners(view.box)).max(0).tolist()
+    return replace(view.projection, reach=(np.pi if view.projection.wraps else x, y))
+
+
+def canvas_of_at_most(megapixels: float | None, corners: Floats, projection: Projection, scale: float) -> Canvas:
+    """Like `canvas_within`, at a lower scale if need be."""
+    width, height = corners[1] - corners[0]
+    area = (min(width, 2 * np.pi) if projection.wraps else width) * height
+    return canvas_within(corners, projection, min(scale, math.sqrt((megapixels or math.inf) * 1e6 / area)))
 
 
 def canvas_within(corners: Floats, projection: Projection, scale: float) -> Canvas:

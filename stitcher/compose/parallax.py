@@ -10,6 +10,7 @@ from stitcher.contrast import MIDDLE, even_contrast
 from stitcher.geometry import grid
 
 _LEAST_SIDE = 48  # cells; a thin overlap is padded, or DIS's pyramid would have too few levels
+_PATCH_STRIDE, _DESCENT_STEPS = 5, 10  # of DIS; denser patches or more steps leave the same difference
 _WINDOW = (7, 7)  # cells over which the two photos are compared
 _FAINT_DETAIL = 12  # in levels of even contrast: a quarter of typical detail, and about what noise reaches
 _CHANCE, _PROOF = 0.5, 0.8  # correlations that earn no trust, and full trust
@@ -35,7 +36,9 @@ def flow_between(grey_a: Pixels, grey_b: Pixels, shared: Mask) -> Flow:
     a, b = (np.where(inner, even_contrast(grey), np.uint8(MIDDLE)) for grey in (grey_a, grey_b))
     finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     finder.setFinestScale(0)
-    finder.setVariationalRefinementIterations(3)
+    finder.setVariationalRefinementIterations(0)  # `_filled` smooths the flow anyway
+    finder.setPatchStride(_PATCH_STRIDE)
+    finder.setGradientDescentIterations(_DESCENT_STEPS)
     padded = [
         np.pad(image, [(0, max(0, _LEAST_SIDE - side)) for side in shared.shape], constant_values=MIDDLE)
         for image in (a, b)

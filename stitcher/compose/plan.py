@@ -2,24 +2,22 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
-from stitcher.arrays import Floats, Mask
+from stitcher.arrays import Mask
 from stitcher.compose import mending
 from stitcher.compose.crop import crop_box
 from stitcher.compose.exposure import fit_exposures, gain_field
-from stitcher.compose.framing import aim, canvas_within, extent_of
+from stitcher.compose.framing import aim, canvas_of_at_most, canvas_within, extent_of, reaching
 from stitcher.compose.joins import join, parallax_test
 from stitcher.compose.patches import Patch, covered_by, overlaps_of
 from stitcher.compose.relief import Levels, Relief
 from stitcher.compose.tone import expose
 from stitcher.compose.weights import Coverage
 from stitcher.geometry.box import Box
-from stitcher.geometry.camera import Camera, Motion
+from stitcher.geometry.camera import Camera
 from stitcher.geometry.canvas import Canvas
-from stitcher.geometry.projection import Projection
 from stitcher.options import Options
 from stitcher.rasters import values_at
 from stitcher.records.alignment import Alignment, Preview
@@ -40,9 +38,9 @@ def compose(
     view: Canvas | None = None,
 ) -> Composition:
     """With a `view`, the cameras stay as they are and the picture is exactly that canvas."""
-    is_flat = alignment.motion is not Motion.ROTATION
+    is_flat = alignment.motion.is_flat
     if view:
-        projection, cameras = _reaching(view), alignment.cameras
+        projection, cameras = reaching(view), alignment.cameras
     else:
         projection, cameras = aim(alignment.motion, alignment.cameras, options.projection)
     resolution = float(np.median([camera.resolution for camera in cameras.values()]))
@@ -80,38 +78,33 @@ def compose(
     coverage = Coverage(joins.owners, joins.plain, {photo: covered for photo, (_, covered) in moved.items()})
 
     def layer(id: int) -> Layer:
-        photo = previews[id].photo
-        touch_up = mending.touch_up(photo, joins.edges[id])
+        cells, weight, fringe = coverage.weights(id)
         return Layer(
-            photo,
-            cameras[id],
-            *coverage.weights(id),
-            exposures[id],
-            gains[id],
-            levels[id].has_white,
-            touch_up,
-            moved[id][0],
+            photo=previews[id].photo,
+            camera=cameras[id],
+            cells=cells,
+            weight=weight,
+            fringe=fringe,
+            exposure=exposures[id],
+            gain=gains[id],
+            keeps_white=levels[id].has_white,
+            touch_up=mending.touch_up(previews[id].photo, joins.edges[id]),
+            displacement=moved[id][0],
         )
 
     wanted = False if view or (is_flat and options.crop is None) else options.crop
     crop = crop_box(coverage.solid.values, small.is_closed, wanted)
-    canvas = view or _sized(small.corners(crop) if crop else extent, projection, resolution, options.max_megapixels)
+    corners = small.corners(crop) if crop else extent
+    canvas = view or canvas_of_at_most(options.max_megapixels, corners, projection, resolution)
     return Composition(
-        canvas,
-        cameras,
-        small,
-        joins.owners.values,
-        workers.map(layer, patches),
+        canvas=canvas,
+        small=small,
+        owners=joins.owners.values,
+        layers=workers.map(layer, patches),
         has_gaps=not crop and not (small.is_closed and coverage.solid.values.all()),
         scale=canvas.scale / resolution,
         seam_error=joins.error,
     )
-
-
-def _reaching(view: Canvas) -> Projection:
-    """The view's projection, drawn as far as the view goes."""
-    x, y = np.abs(view.corners(view.box)).max(0).tolist()
-    return replace(view.projection, reach=(np.pi if view.projection.wraps else x, y))
 
 
 def _cell_width(cameras: Iterable[Camera]) -> float:
@@ -120,9 +113,3 @@ def _cell_width(cameras: Iterable[Camera]) -> float:
     area = float(np.median(areas))
     cells = min(float(np.clip(area / _CELL_AREA, *_CELLS_PER_PHOTO)), _MOST_CELLS / len(areas))
     return max(1, math.sqrt(area / cells))
-
-
-def _sized(corners: Floats, projection: Projection, resolution: float, max_megapixels: float | None) -> Canvas:
-    width, height = corners[1] - corners[0]
-    area = (min(width, 2 * np.pi) if projection.wraps else width) * height
-    return canvas_within(corners, projection, min(resolution, math.sqrt((max_megapixels or math.inf) * 1e6 / area)))

@@ -73,7 +73,7 @@ def _banded(placements: list[Placement], format: PixelFormat) -> list[Placement]
         np.array([(each.box.top, each.box.bottom, each.box.area) for each in placements]).reshape(-1, 3).T
     )
     changes = np.concatenate([area, -area])[np.argsort(np.concatenate([top, bottom + TILE[1]]))]
-    bands = max(1, math.ceil(changes.cumsum().max(initial=0) * format.channels * format.bits / 8 / _MOST_BYTES))
+    bands = max(1, math.ceil(changes.cumsum().max(initial=0) * format.bytes_per_pixel / _MOST_BYTES))
     banded = []
     for each in placements:
         rows = max(TILE[1], math.ceil(each.box.height / bands))

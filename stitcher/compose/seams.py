@@ -28,7 +28,7 @@ _JUNCTION_COST = 0.5  # times the seam's own cost, of moving it along a third ph
 
 
 def most_central(patches: Iterable[Patch], canvas: Canvas) -> Sheet:
-    owners, best = Sheet(canvas, NOBODY, np.int16), Sheet(canvas, 0, np.float32)
+    owners, best = Sheet(canvas, NOBODY, np.int32), Sheet(canvas, 0, np.float32)
     for patch in patches:
         centrality = patch.centrality()
         wins = centrality > best.read(patch.box)

@@ -14,6 +14,7 @@ from stitcher.compose.patches import photo_map
 from stitcher.compose.resample import REACH, cut_out, resample
 from stitcher.geometry import grid
 from stitcher.geometry.box import Box
+from stitcher.geometry.points import as_complex, shifted
 from stitcher.rasters import reduced, values_at
 from stitcher.records.composition import Composition, Layer
 from stitcher.records.photo import Photo, Raster
@@ -103,9 +104,9 @@ class Warp:
         if not (part & self.source.box).area:
             return
         if self.source_from_canvas is None:
-            points = grid.shifted(points, -part.left, -part.top)
-            points[~needed] = _OFF_SOURCE
-            part_from_box = grid.enlarge(points, near, self.step, box)
+            masked = np.where(needed[..., None], as_complex(points), _OFF_SOURCE).view(np.float32)
+            points = grid.enlarge(masked, near, self.step, box)
+            part_from_box = shifted(points, -part.left, -part.top)  # exact, so that tiles cannot differ in rounding
         else:
             part_from_box = _shift(-part.left, -part.top) @ self.source_from_canvas @ _shift(box.left, box.top)
         has_coarse_colour = self.layer.photo.has_coarse_colour and self.source.step == 1
@@ -149,7 +150,7 @@ class Warp:
 
 def _span(points: Floats, which: Mask) -> Box:
     """The pixels around some of the points (m, n, 2) of a map."""
-    chosen = points.view(np.complex64)[which].view(np.float32)
+    chosen = as_complex(points)[which].view(np.float32)
     return Box.from_rect(*cv2.boundingRect(chosen.clip(_OFF_SOURCE, -_OFF_SOURCE))).grown(1)
 
 

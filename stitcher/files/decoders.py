@@ -21,6 +21,10 @@ SRGB_CURVE = (2.4, 12.92)  # power, and slope near black
 ORIENTATION_FROM_RAW_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 
 
+class _NoRawpyError(Exception):
+    pass
+
+
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     """Turns whatever a decoder raises into an error that names the photo."""
@@ -28,6 +32,8 @@ def reading(name: str) -> Iterator[None]:
         yield
     except (StitchError, MemoryError):
         raise
+    except _NoRawpyError:
+        raise StitchError(f"{name} is a camera RAW file. To read those, run: pip install rawpy") from None
     except Exception as error:  # each library has classes of its own, and some are imported late
         raise StitchError(
             f"{name} cannot be read ({vips.cause_of(error)}). Use an intact copy of it, or leave it out."
@@ -124,16 +130,16 @@ def _heic_pixels(path: Path) -> vips.Image:
     return vips.from_array(np.ascontiguousarray(pillow_heif.open_heif(path, convert_hdr_to_8bit=False)))
 
 
-def _rawpy(path: Path) -> ModuleType:
+def _rawpy() -> ModuleType:
     try:
         import rawpy
     except ImportError:
-        raise StitchError(f"{path} is a camera RAW file. To read those, run: pip install rawpy") from None
+        raise _NoRawpyError from None
     return rawpy  # type: ignore[no-any-return]
 
 
 def _raw_header(path: Path) -> vips.Image:
-    with _rawpy(path).RawPy() as raw:
+    with _rawpy().RawPy() as raw:
         raw.open_file(str(path))
         image = _blank(raw.sizes.width, raw.sizes.height, 1 if raw.num_colors == 1 else 3, 16)
         image.set_type(vips.INTEGER, "orientation", ORIENTATION_FROM_RAW_FLIP[raw.sizes.flip])
@@ -141,7 +147,7 @@ def _raw_header(path: Path) -> vips.Image:
 
 
 def _raw_pixels(path: Path, halve: bool) -> vips.Image:
-    with _rawpy(path).imread(str(path)) as raw:
+    with _rawpy().imread(str(path)) as raw:
         pixels = raw.postprocess(
             half_size=halve,
             use_camera_wb=True,

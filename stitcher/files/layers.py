@@ -16,7 +16,7 @@ from stitcher.files.signature import is_ours
 from stitcher.files.tiff import write_blocks
 from stitcher.files.write import check_file, probing
 from stitcher.geometry.box import Box
-from stitcher.records.photo import Picture
+from stitcher.records.photo import Picture, PixelFormat
 from stitcher.workers import Workers
 
 _NAME, _ANY_NAME = "layer{:04}.tif", re.compile(r"layer\d{4,}\.tif")
@@ -56,6 +56,12 @@ def write_layers(folder: Path, layers: Iterable[tuple[int, Box, Picture]], canva
     return paths
 
 
+def is_layer(path: Path, folder: Path) -> bool:
+    """Whether writing layers to the folder would replace or remove a file at `path`."""
+    names = (path.absolute(), path.resolve())  # a link is written through
+    return any(name.parent.resolve() == folder.resolve() and _ANY_NAME.fullmatch(name.name) for name in names)
+
+
 def _layers_in(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.glob("*.tif")) if _ANY_NAME.fullmatch(path.name)]
 
@@ -66,7 +72,7 @@ def _write(path: Path, place: Box, picture: Picture, canvas: Box, workers: Worke
     with closing(picture.strips(True)) as strips:
         write_blocks(
             path,
-            _cut(strips),
+            _cut(strips, format),
             shape,
             format.dtype,
             workers,
@@ -82,8 +88,8 @@ def _write(path: Path, place: Box, picture: Picture, canvas: Box, workers: Worke
         )
 
 
-def _cut(strips: Iterable[Pixels]) -> Iterator[Pixels]:
+def _cut(strips: Iterable[Pixels], format: PixelFormat) -> Iterator[Pixels]:
     """The same rows in the TIFF's strips, whatever the height of the renderer's."""
     rows = chain.from_iterable(strips)
     while some := list(islice(rows, _STRIP_ROWS)):
-        yield np.array(some)
+        yield format.at_own_scale(np.array(some))

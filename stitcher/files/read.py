@@ -37,13 +37,13 @@ def common_format(photos: Sequence[Photo]) -> PixelFormat:
     is_mixed = len(profiles) > 1 or any(photo.channels < channels for photo in photos)
     profile = (colour.srgb_profile() if channels == 3 and any(profiles) else None) if is_mixed else profiles.pop()
     spare_bits = 16 - SENSOR_BITS if deep and all(map(_holds_sensor_values, deep)) else 0
-    return PixelFormat(channels, 16 if deep else 8, profile, spare_bits)
+    return PixelFormat(channels, 16 if deep else 8, profile, spare_bits, spare_bits * (len(deep) == len(photos)))
 
 
 def _holds_sensor_values(photo: Photo) -> bool:
     """No header tells 12-bit data from 16, so the pixels must."""
     with decoders.reading(photo.name):
-        if isinstance(photo.source, Path) and decoders.kind_of(photo.source) not in ("png", "tiff"):
+        if isinstance(photo.source, Path) and photo.kind not in ("png", "tiff"):
             return False  # the decoders of the others scale to the full range
         return all(_brightest(photo, rows) < 2**SENSOR_BITS for rows in (FIRST_ROWS, max(photo.width, photo.height)))
 
@@ -89,7 +89,7 @@ def _stored(photo: Photo, shrink: int = 1, whole: bool = True) -> tuple[vips.Ima
         return vips.from_array(photo.source), 1
     shorter, longer = sorted((photo.width, photo.height))
     asked = shrink if shorter >= SMALLEST_SHRUNK_SIDE else 1
-    image = decoders.decode(photo.source, decoders.kind_of(photo.source), asked, whole)
+    image = decoders.decode(photo.source, photo.kind, asked, whole)
     sides = np.sort([image.width, image.height])
     done = 2 ** round(math.log2(longer / sides[1]))
     if done > shrink or any(abs(sides * done - (shorter, longer)) >= done):

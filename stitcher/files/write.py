@@ -117,8 +117,8 @@ def write_picture(
             image = colour.to_srgb(image, format.profile)
         if bits < format.bits:
             image = colour.to_8_bits(image)
-        elif format.spare_bits and all(photo.bits == 16 for photo in photos):  # back to the photos' own scale
-            image = image >> ([format.spare_bits] * format.channels + [0] * alpha)
+        elif format.dropped_bits:
+            image = image >> ([format.dropped_bits] * format.channels + [0] * alpha)
         image = image.copy(interpretation=colour.INTERPRETATIONS[format.channels, bits])
         image = describe(image, picture, [] if strip_metadata else photos, has_exif=encoder.has_exif)
         if strip_metadata:

@@ -20,8 +20,12 @@ class Motion(Enum):
     PERSPECTIVE = (0, 1, 2, 3, 4, 5)
 
     @property
+    def is_flat(self) -> bool:
+        return self is not Motion.ROTATION
+
+    @property
     def mode(self) -> str:
-        return "rotation" if self is Motion.ROTATION else "flat"
+        return "flat" if self.is_flat else "rotation"
 
 
 @dataclass(frozen=True)

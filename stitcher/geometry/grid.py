@@ -38,16 +38,9 @@ def sample(field: Floats, points: Floats) -> Floats:
     return values if points.ndim == 3 else values[0]
 
 
-def shifted(points: Floats, x: float, y: float) -> Floats:
-    """Points (..., 2) moved. As complex numbers, this is ten times as fast as broadcasting along an axis of two."""
-    points = np.ascontiguousarray(points)
-    moved: Floats = points.view(np.result_type(points, 1j)) + complex(x, y)
-    return moved.view(points.dtype)
-
-
-def within(points: Floats, width: float, height: float) -> Mask:
-    """Which points of a grid (m, n, 2) fall on an image of this size."""
-    return cv2.inRange(points, (-0.5, -0.5), (width - 0.5, height - 0.5)) > 0
+def within(points: Floats, box: Box) -> Mask:
+    """Which points of a grid (m, n, 2) fall on the pixels of a box."""
+    return cv2.inRange(points, (box.left - 0.5, box.top - 0.5), (box.right - 0.5, box.bottom - 0.5)) > 0
 
 
 def bounds(mask: Mask) -> Box:

@@ -10,6 +10,10 @@ from stitcher.arrays import Floats, Integers, Mask
 State = TypeVar("State")
 
 _MOST_DENSE = 900  # unknowns; up to here a dense solve is quicker than importing scipy
+_MOST_STEPS = 25
+# Shares of the diagonal. The start is mostly good, so the first step is nearly Gauss and Newton's.
+_LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-10, 1e-7, 1e3
+_DAMPING_FACTOR = 30
 
 
 @dataclass(frozen=True)
@@ -61,20 +65,25 @@ class Problem(Protocol[State]):
     def stepped(self, state: State, step: Floats) -> State: ...
 
 
-def minimise(problem: Problem[State], state: State, free: Mask, *, tolerance: float, most_steps: int = 25) -> State:
+def minimise(problem: Problem[State], state: State, free: Mask, *, tolerance: float) -> State:
     """Stops when a step lowers the cost by less than the share `tolerance`."""
-    cost, damping = problem.cost(state), 1e-7
-    for _ in range(most_steps):
+    cost, damping = problem.cost(state), _FIRST_DAMPING
+    for _ in range(_MOST_STEPS):
         equations = problem.linearised(state)
         while True:
             trial = problem.stepped(state, equations.solve(free, damping))
             trial_cost = problem.cost(trial)
             if trial_cost <= cost * (1 + 1e-9):
                 break
-            damping = max(damping * 30, 1e-6)
-            if damping > 1e3:
+            damping = max(damping * _DAMPING_FACTOR, 10 * _FIRST_DAMPING)
+            if damping > _MOST_DAMPING:
                 return state
-        state, gain, cost, damping = trial, cost - trial_cost, trial_cost, max(damping / 30, 1e-10)
+        state, gain, cost, damping = (
+            trial,
+            cost - trial_cost,
+            trial_cost,
+            max(damping / _DAMPING_FACTOR, _LEAST_DAMPING),
+        )
         if gain <= tolerance * cost:
             break
     return state

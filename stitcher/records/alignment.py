@@ -1,12 +1,14 @@
 """What is known about how photos fit together."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
 from stitcher.arrays import Floats, Mask
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.records.photo import Photo, Raster
+
+Key = tuple[int, int]  # the ids of two photos, the lower first
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Pair:
 
     a: int
     b: int
+    _: KW_ONLY
     found_by: str = "features"  # or "cameras", or "correlation"
     matches: Matches = field(default_factory=Matches)  # of features; of tracked patches if found another way
     inliers: Mask = field(default_factory=lambda: np.zeros(0, bool))  # which of the matches
@@ -53,7 +56,7 @@ class Pair:
     rejection: str = ""  # why the pair is not used; empty if it is
 
     @property
-    def key(self) -> tuple[int, int]:
+    def key(self) -> Key:
         return self.a, self.b
 
 

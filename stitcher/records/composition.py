@@ -17,12 +17,12 @@ class Exposure:
     shading: Floats  # coefficients of the log gain that undoes vignetting: see `compose.exposure.shading_terms`
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Layer:
     """One photo's part in the picture. Its smooth fields are rasters over the photo, so they need no wrap or pole."""
 
     photo: Photo
-    camera: Camera
+    camera: Camera  # in the canvas's world
     cells: Box  # of the small canvas; may run past its edges, and is empty if the photo does not show
     weight: Pixels  # uint8 on `cells`: the photo's say in each, 0 along their border
     fringe: Mask  # on `cells`: the photo has a say, but may not cover the whole cell
@@ -33,13 +33,16 @@ class Layer:
     displacement: Raster | None  # photo pixels, added to where the camera puts a point
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Composition:
     canvas: Canvas  # the picture's pixels
-    cameras: dict[int, Camera]  # in the canvas's world
     small: Canvas  # a coarse grid on the same plane, whose pixels are called cells; it holds all photos whole
     owners: Integers  # on `small`: the id of each cell's photo, or -1
     layers: list[Layer]
     has_gaps: bool  # some pixels of the picture may be covered by no photo
     scale: float  # canvas pixels per photo pixel
     seam_error: float  # grey levels by which the photos still differ along their seams
+
+    @property
+    def cameras(self) -> dict[int, Camera]:
+        return {layer.photo.id: layer.camera for layer in self.layers}

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from stitcher.arrays import Floats, Mask, Pixels
-from stitcher.geometry import grid
 from stitcher.geometry.box import Box
+from stitcher.geometry.points import shifted
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Photo:
     source: Path | Pixels = field(repr=False, compare=False)
     width: int  # upright
     height: int
+    _: KW_ONLY
+    kind: str = ""  # of its file: see `files.decoders.kind_of`
     orientation: int = 1  # EXIF's: how the stored pixels were turned to make them upright
     camera: str = ""  # equal for photos that EXIF says were taken with one camera, lens and zoom
     focal_hint: float | None = None  # EXIF's focal length in pixels; may be wrong
@@ -51,10 +53,21 @@ class PixelFormat:
     bits: int = 8  # 8 or 16
     profile: bytes | None = field(default=None, repr=False)  # ICC
     spare_bits: int = 0  # top bits that no 16-bit photo uses (4 for 12-bit data); reading scales up to the full range
+    dropped_bits: int = 0  # by which 16-bit output is scaled back: the spare ones, unless some photo has 8 bits
+
+    @property
+    def bytes_per_pixel(self) -> int:
+        return self.channels * self.bits // 8
 
     @property
     def dtype(self) -> type[np.uint8] | type[np.uint16]:
         return np.uint8 if self.bits == 8 else np.uint16
+
+    def at_own_scale(self, pixels: Pixels) -> Pixels:
+        """Rendered pixels (rows, width, channels), scaled back in place. Alpha stays as it is."""
+        if self.dropped_bits:
+            pixels[..., : self.channels] >>= self.dropped_bits
+        return pixels
 
 
 @dataclass(frozen=True)
@@ -72,7 +85,7 @@ class Raster:
 
     def from_photo(self, points: Floats) -> Floats:
         """Photo coordinates (..., 2) as coordinates in `pixels`."""
-        return grid.shifted(points * (1 / self.step), -self.origin[0] / self.step, -self.origin[1] / self.step)
+        return shifted(points * (1 / self.step), -self.origin[0] / self.step, -self.origin[1] / self.step)
 
     def to_photo(self, points: Floats) -> Floats:
         return np.asarray(points.astype(float) * self.step + self.origin)

@@ -170,7 +170,7 @@ def test_a_ring_is_not_forced_onto_a_plane(projection):
 def test_a_ring_gives_the_focal_length_that_closes_it(wrong_by):
     views = hand_held(sphere_world(), [(yaw, 0) for yaw in range(0, 360, 36)])
     panorama = stitched(views)
-    tree = trusted_tree(links := panorama.alignment.links)
+    tree = trusted_tree(links := panorama.alignment.links, [])
     kit = LensKit(panorama.photos, [0] * 10, [Lens(480, 360, views[0].focal * wrong_by)], [True])
     suspects = [link for link in links if link.key not in {each.key for _, _, each in tree}]
     assert closing_lenses(kit, tree, suspects).lenses[0].focal == pytest.approx(views[0].focal, rel=0.015)

@@ -146,7 +146,9 @@ def picture_of(pixels, rows=50, profile=None, spare_bits=0, **fields):
             whole[:, :10, -1] = 0
         yield from (np.ascontiguousarray(whole[top : top + rows]) for top in range(0, height, rows))
 
-    return Picture(width, height, PixelFormat(channels, 8 * pixels.itemsize, profile, spare_bits), strips, **fields)
+    return Picture(
+        width, height, PixelFormat(channels, 8 * pixels.itemsize, profile, spare_bits, spare_bits), strips, **fields
+    )
 
 
 def difference(a, b):

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfit, polyval
 
 from stitcher.geometry import grid
-from stitcher.geometry.box import Box
 from stitcher.records.composition import Layer
 
 LINEAR_RESPONSE = 1  # the `Rt` of an `i` line
@@ -21,7 +20,7 @@ def photometry_of(layer: Layer) -> dict[str, float]:
     terms = polyfit(radii2, np.exp(-polyval(radii2, [0, *layer.exposure.shading[:3]])), 3)
     terms /= terms[0]
     field, lens = layer.gain, layer.camera.lens
-    points = field.to_photo(grid.cell_points(Box(0, 0, *field.pixels.shape[1::-1])))
+    points = field.to_photo(grid.cell_points(field.box))
     shown = lens.shows(points)
     radii2 = ((2 * points[shown] + 1 - (lens.width, lens.height)) ** 2).sum(-1) / lens.diagonal**2
     rest = np.atleast_3d(field.pixels)[shown] * polyval(radii2, terms)[:, None]

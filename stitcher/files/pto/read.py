@@ -157,5 +157,5 @@ def _pairs(script: Script, photos: dict[int, Photo], cameras: dict[int, Camera])
         b_from_a = b_from_world @ first.world_from_camera @ np.linalg.inv(first.lens.matrix)
         b_from_a /= b_from_a[2, 2] or 1
         inliers = np.ones(len(points), bool)
-        pairs.append(Pair(a, b, "project", matches=points, inliers=inliers, points=points, b_from_a=b_from_a))
+        pairs.append(Pair(a, b, found_by="project", matches=points, inliers=inliers, points=points, b_from_a=b_from_a))
     return pairs

@@ -1,0 +1,20 @@
+"""Tries harder where photos stay apart."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from stitcher.records.alignment import Key
+
+Attempt = Callable[[Sequence[Key]], None]  # tries some pairs, and records those that overlap
+Candidates = Callable[[set[int]], Iterable[Key]]  # pairs worth trying, given the photos whose group has just grown
+
+
+def escalate(groups: Callable[[], list[list[int]]], *steps: tuple[Attempt, Candidates]) -> None:
+    """Takes the steps in turn. Each join brings new candidates, so this goes on while groups merge."""
+    tried: list[set[Key]] = [set() for _ in steps]
+    settled: set[tuple[int, ...]] = set()
+    while grown := set(map(tuple, groups())) - settled:
+        settled |= grown
+        for (attempt, candidates), done in zip(steps, tried, strict=True):
+            fresh = sorted(set(candidates(set().union(*grown))) - done)
+            done.update(fresh)
+            attempt(fresh)
