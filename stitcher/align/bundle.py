@@ -5,7 +5,8 @@ mosaic would pay. Each pair is a block of equally many points, so all pairs are 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from stitcher.arrays import Floats, Integers, Mask
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.geometry.least_squares import NormalEquations, minimise
 from stitcher.geometry.lens import Lens
+from stitcher.geometry.points import as_complex
 from stitcher.geometry.rotation import cross_matrix, rotation_about
 from stitcher.records.alignment import Pair
 
@@ -39,6 +41,17 @@ class Rig:
     lenses: tuple[Lens, ...]
 
 
+class _Carried(NamedTuple):
+    """The points of each pair, carried from photo a into photo b."""
+
+    lens_a: Lens
+    lens_b: Lens
+    b_from_a: Floats
+    rays_a: Floats
+    rays_b: Floats
+    residuals: Floats
+
+
 @dataclass(frozen=True)
 class Bundle:
     motion: Motion
@@ -51,6 +64,7 @@ class Bundle:
     points: Floats  # (2, pairs, k, 2)
     weights: Floats  # (pairs, 1): below 1 where points had to be repeated to fill the block
     noise: float = 1  # pixels: the scale of the Cauchy loss
+    _last: list[tuple[Rig, _Carried]] = field(default_factory=list, init=False)
 
     @classmethod
     def of(cls, motion: Motion, kit: LensKit, links: Sequence[Pair], points: int) -> "Bundle":
@@ -71,7 +85,11 @@ class Bundle:
         )
 
     def only(self, pairs: Mask) -> "Bundle":
-        return replace(self, ends=self.ends[pairs], points=self.points[:, pairs], weights=self.weights[pairs])
+        return (
+            self
+            if pairs.all()
+            else replace(self, ends=self.ends[pairs], points=self.points[:, pairs], weights=self.weights[pairs])
+        )
 
     def cameras(self, rig: Rig) -> dict[int, Camera]:
         lenses = [
@@ -93,8 +111,7 @@ class Bundle:
 
     def errors(self, rig: Rig) -> Floats:
         """In pixels, (pairs, k)."""
-        _, lens_b, _, _, rays_b = self._carry(rig)
-        errors: Floats = np.linalg.norm(lens_b.project(rays_b) - self.points[1], axis=-1)
+        errors: Floats = np.abs(as_complex(self._carried(rig).residuals))[..., 0]
         return errors
 
     def loss(self, errors: Floats) -> Floats:
@@ -123,7 +140,7 @@ class Bundle:
 
     def jacobian(self, rig: Rig) -> tuple[Floats, Floats]:
         """Derivatives (pairs, k, 2, 24) by pose a, pose b, lens a and lens b; and the residuals (pairs, k, 2)."""
-        lens_a, lens_b, b_from_a, rays_a, rays_b = self._carry(rig)
+        lens_a, lens_b, b_from_a, rays_a, rays_b, residuals = self._carried(rig)
         (a_by_ray, a_by_lens), (b_by_ray, b_by_lens) = lens_a.derivatives(rays_a), lens_b.derivatives(rays_b)
         b_by_ray_a = _times(b_by_ray, b_from_a)
         a, b = self.ends.T
@@ -139,7 +156,7 @@ class Bundle:
             -b_by_ray_a @ ray_by_a @ a_by_lens,
             b_by_lens,
         ]
-        return np.concatenate(parts, -1), lens_b.project(rays_b) - self.points[1]
+        return np.concatenate(parts, -1), residuals
 
     def stepped(self, rig: Rig, step: Floats) -> Rig:
         poses, lenses = np.split(step.reshape(-1, 6), [len(self.photos)])
@@ -152,18 +169,21 @@ class Bundle:
             ),
         )
 
-    def _lenses(self, rig: Rig) -> Floats:
-        """The fields of each photo's lens."""
-        return np.column_stack([self.sizes, np.array(rig.lenses)[self.lens_of, 2:]])
+    def _carried(self, rig: Rig) -> _Carried:
+        """The cost of a rig is mostly followed by its derivatives, so the last result is kept."""
+        if not (self._last and self._last[0][0] is rig):
+            self._last[:] = [(rig, self._carry(rig))]
+        return self._last[0][1]
 
-    def _carry(self, rig: Rig) -> tuple[Lens, Lens, Floats, Floats, Floats]:
-        """Each pair's lenses and b_from_a, and its points as rays of camera a and of camera b."""
+    def _carry(self, rig: Rig) -> _Carried:
         a, b = self.ends.T
         camera_from_world = rig.rotations @ (np.eye(3) - rig.positions[..., None] * (0, 0, 1))
         b_from_a = camera_from_world[b] @ np.linalg.inv(camera_from_world)[a]
-        lens_a, lens_b = (Lens.stack(self._lenses(rig)[end]) for end in (a, b))
+        fields = np.column_stack([self.sizes, np.array(rig.lenses)[self.lens_of, 2:]])
+        lens_a, lens_b = Lens.stack(fields[a]), Lens.stack(fields[b])
         rays_a = lens_a.unproject(self.points[0])
-        return lens_a, lens_b, b_from_a, rays_a, rays_a @ b_from_a.swapaxes(1, 2)
+        rays_b = rays_a @ b_from_a.swapaxes(1, 2)
+        return _Carried(lens_a, lens_b, b_from_a, rays_a, rays_b, lens_b.project(rays_b) - self.points[1])
 
     def _prior(self, rig: Rig) -> tuple[Floats, Floats]:
         """For each unknown, how far it is from what was expected, and the cost of that distance squared."""

@@ -10,11 +10,11 @@ Candidates = Callable[[set[int]], Iterable[Key]]  # pairs worth trying, given th
 
 def escalate(groups: Callable[[], list[list[int]]], *steps: tuple[Attempt, Candidates]) -> None:
     """Takes the steps in turn. Each join brings new candidates, so this goes on while groups merge."""
-    tried: list[set[Key]] = [set() for _ in steps]
+    tried: dict[Attempt, set[Key]] = {attempt: set() for attempt, _ in steps}
     settled: set[tuple[int, ...]] = set()
     while grown := set(map(tuple, groups())) - settled:
         settled |= grown
-        for (attempt, candidates), done in zip(steps, tried, strict=True):
-            fresh = sorted(set(candidates(set().union(*grown))) - done)
-            done.update(fresh)
+        for attempt, candidates in steps:
+            fresh = sorted(set(candidates(set().union(*grown))) - tried[attempt])
+            tried[attempt].update(fresh)
             attempt(fresh)

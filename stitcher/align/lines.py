@@ -11,7 +11,7 @@ from stitcher.records.photo import Raster
 
 _MOST_PIXELS = 225_000  # a larger image is halved first
 _CANNY = (30, 80)  # thresholds on Sobel's gradient, which is some three times the step in grey levels
-_SHORTEST_OUTLINE = 30  # pixels, there and back
+_LARGEST_SPECK = 15  # pixels
 _SHORTEST_UPRIGHT, _SHORTEST_LYING = 0.06, 0.2  # of the diagonal; only a long edge can be a horizon
 _HOUGH_STEP = np.radians(1)
 
@@ -36,8 +36,9 @@ def straight_lines(image: Raster) -> Lines:
 def _upright(edges: Pixels, strength: Floats, shortest: int) -> Floats:
     """The ends (n, 2, 2) of the straight ones among upright edges, if they span so many rows."""
     # Specks of foliage would line up by chance, and take most of the time.
-    outlines = cv2.findContours(edges, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
-    long = cv2.polylines(np.zeros_like(edges), [each for each in outlines if len(each) > _SHORTEST_OUTLINE], False, 255)
+    pieces, cells = cv2.connectedComponents(edges)[1].ravel(), np.flatnonzero(edges > 0)
+    long = np.zeros_like(edges)
+    long.flat[cells] = np.bincount(pieces[cells])[pieces[cells]] > _LARGEST_SPECK
     lines = cv2.HoughLinesP(long, 1, _HOUGH_STEP, shortest * 2 // 3, minLineLength=shortest, maxLineGap=shortest // 8)
     return np.zeros((0, 2, 2)) if lines is None else _on_edge(lines.reshape(-1, 2, 2), strength)
 

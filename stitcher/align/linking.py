@@ -53,8 +53,17 @@ class Linker:
         self.test({key: matches[key] for key in best_partners(votes, {photo: photo for photo in features})})
         self.test({key: matches[key] for key in self._bridges(votes) if key in votes and key not in self.pairs})
         votes = {key: len(found) for key, found in matches.items()}
-        escalate(lambda: self.groups, (self.correlate, lambda _: self._bridges(votes)))
-        escalate(lambda: self.groups, (self.look_harder, lambda _: self._to_main_group(self._bridges(votes))))
+        # The pairs shot in turn go first. Where they join two groups, chance matches between those need no look.
+        escalate(
+            lambda: self.groups,
+            (self.correlate, lambda _: self._bridges({})),
+            (self.correlate, lambda _: self._bridges(votes)),
+        )
+        escalate(
+            lambda: self.groups,
+            (self.look_harder, lambda _: self._to_main_group(self._bridges({}))),
+            (self.look_harder, lambda _: self._to_main_group(self._bridges(votes))),
+        )
 
     def look_harder(self, keys: Sequence[Key]) -> None:
         """Tries these pairs with more and fainter features."""

@@ -38,21 +38,20 @@ class NormalEquations:
         """The step that minimises the linearised cost. Unknowns that are not free stay, or take the `forced` step."""
         step = np.zeros(len(free)) if forced is None else forced * ~free
         slopes = self.slopes + (self.curvatures @ step[self.columns][..., None])[..., 0]
-        size = int(free.sum())
-        index = np.where(free, np.cumsum(free) - 1, size)[self.columns]  # fixed unknowns fall in a spare last row
-        rows, columns = (part.ravel() for part in np.broadcast_arrays(index[:, :, None], index[:, None]))
-        slope = np.bincount(index.ravel(), slopes.ravel(), size + 1)[:size] + self.prior_slope[free]
-        values = self.curvatures.ravel()
-        diagonal = np.bincount(rows[rows == columns], values[rows == columns], size + 1)[:size]
-        extra = self.prior_curvature[free] + damping * diagonal + 1e-12
+        size, used = int(free.sum()), np.flatnonzero(free[self.columns].any(0))
+        index = np.where(free, np.cumsum(free) - 1, size)[self.columns[:, used]]  # fixed ones fall in a spare last row
+        slope = np.bincount(index.ravel(), slopes[:, used].ravel(), size + 1)[:size] + self.prior_slope[free]
+        places = (index[:, :, None] * (size + 1) + index[:, None]).ravel()
+        values, prior = self.curvatures[:, used[:, None], used].ravel(), self.prior_curvature[free] + 1e-12
         if size <= _MOST_DENSE:
-            dense = np.bincount(rows * (size + 1) + columns, values, (size + 1) ** 2).reshape(size + 1, -1)
-            step[free] = np.linalg.solve(dense[:size, :size] + np.diag(extra), -slope)
+            dense = np.bincount(places, values, (size + 1) ** 2).reshape(size + 1, -1)[:size, :size]
+            step[free] = np.linalg.solve(dense + np.diag(prior + damping * dense.diagonal()), -slope)
         else:
             from scipy.sparse import csc_array, diags_array
             from scipy.sparse.linalg import splu
 
-            sparse = csc_array((values, (rows, columns)), (size + 1, size + 1))[:size, :size] + diags_array(extra)
+            sparse = csc_array((values, np.divmod(places, size + 1)), (size + 1, size + 1))[:size, :size]
+            sparse += diags_array(prior + damping * sparse.diagonal())
             step[free] = splu(sparse.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(-slope)
         return step
 

@@ -121,7 +121,7 @@ class Lens(NamedTuple):
 
     @property
     def _distorts(self) -> bool:
-        return bool(np.any(self.a) or np.any(self.b) or np.any(self.c))
+        return bool(np.count_nonzero(self[3:6]))
 
     @property
     def _unit(self) -> float:

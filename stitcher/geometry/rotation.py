@@ -1,4 +1,4 @@
-"""Rotation matrices."""
+"""Rotation matrices, many at once. OpenCV takes one at a time, and scipy is slow to import."""
 
 import numpy as np
 
