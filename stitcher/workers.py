@@ -4,7 +4,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,28 +39,34 @@ class Workers:
     @contextmanager
     def started(self, work: Callable[[T], R], items: Collection[T], label: str = "") -> Iterator[Callable[[], list[R]]]:
         """Like `map`, but the caller goes on until it calls for the results. Work not begun by the end is dropped."""
-        with self._pool() as pool:
+        with self.pool() as pool:
             results = pool.map(work, items)
             yield lambda: list(self.counted(results, label, len(items)))
 
     def stream(self, work: Callable[[T], R], items: Iterable[T], ahead: int) -> Generator[R, None, None]:
         """Works at most `ahead` items in front of the consumer."""
-        pending: deque[Future[R]] = deque()
-        with self._pool() as pool:
-            for item in items:
-                pending.append(pool.submit(work, item))
-                if len(pending) > ahead:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        with self.pool() as pool:
+            yield from streamed(pool, work, items, ahead)
 
     def counted(self, items: Iterable[T], label: str, total: int) -> Iterable[T]:
         return shown(items, label, total) if self.progress and label and total else items
 
     @contextmanager
-    def _pool(self) -> Iterator[ThreadPoolExecutor]:
+    def pool(self) -> Iterator[Executor]:
+        """Takes work first come, first served."""
         pool = ThreadPoolExecutor(self.jobs)
         try:
             yield pool
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def streamed(pool: Executor, work: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
+    """`Workers.stream`, on a pool that has other work too."""
+    pending: deque[Future[R]] = deque()
+    for item in items:
+        pending.append(pool.submit(work, item))
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

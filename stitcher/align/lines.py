@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from stitcher.arrays import Floats, Pixels
+from stitcher.arrays import Floats, Integers, Pixels
 from stitcher.rasters import reduced
 from stitcher.records.photo import Raster
 
@@ -36,9 +36,9 @@ def straight_lines(image: Raster) -> Lines:
 def _upright(edges: Pixels, strength: Floats, shortest: int) -> Floats:
     """The ends (n, 2, 2) of the straight ones among upright edges, if they span so many rows."""
     # Specks of foliage would line up by chance, and take most of the time.
-    pieces, cells = cv2.connectedComponents(edges)[1].ravel(), np.flatnonzero(edges > 0)
-    long = np.zeros_like(edges)
-    long.flat[cells] = np.bincount(pieces[cells])[pieces[cells]] > _LARGEST_SPECK
+    cells, long = np.flatnonzero(edges > 0), np.zeros_like(edges)
+    pieces: Integers = cv2.connectedComponents(edges)[1].take(cells)
+    long.flat[cells] = np.bincount(pieces)[pieces] > _LARGEST_SPECK
     lines = cv2.HoughLinesP(long, 1, _HOUGH_STEP, shortest * 2 // 3, minLineLength=shortest, maxLineGap=shortest // 8)
     return np.zeros((0, 2, 2)) if lines is None else _on_edge(lines.reshape(-1, 2, 2), strength)
 

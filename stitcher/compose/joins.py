@@ -18,7 +18,7 @@ from stitcher.records.alignment import Alignment, Preview
 from stitcher.workers import Workers
 
 _VISIBLE_ERROR = 0.4  # preview pixels; a pair that fits better than this has no parallax to close
-_DETOUR = 70  # cells, about a fifth of a photo's width: how far a seam may move
+_DETOUR = 70  # cells, about a quarter of a photo's width: how far a seam may move
 _CONTEXT = 10  # cells around the two photos' ground, for the flow, and for what other seams may yet give them
 
 

@@ -14,7 +14,7 @@ _PATCH_STRIDE, _DESCENT_STEPS = 5, 10  # of DIS; denser patches or more steps le
 _WINDOW = (7, 7)  # cells over which the two photos are compared
 _FAINT_DETAIL = 12  # in levels of even contrast: a quarter of typical detail, and about what noise reaches
 _CHANCE, _PROOF = 0.5, 0.8  # correlations that earn no trust, and full trust
-_LONGEST = 26  # cells, about 6% of a photo's diagonal; more is a false match, or would bend too much
+_LONGEST = 26  # cells, about 7% of a photo's diagonal; more is a false match, or would bend too much
 _FILL_WINDOWS = (61, 15, 3)  # cells over which trusted flow is spread, to stand in for the rest
 
 

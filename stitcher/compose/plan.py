@@ -25,8 +25,8 @@ from stitcher.records.composition import Composition, Layer
 from stitcher.records.photo import Raster
 from stitcher.workers import Workers
 
-_CELL_AREA = 25  # photo pixels, within the bounds below
-_CELLS_PER_PHOTO = (30_000, 100_000)
+_CELL_AREA = 40  # photo pixels, within the bounds below
+_CELLS_PER_PHOTO = (20_000, 64_000)
 _MOST_CELLS = 12_000_000  # of all photos together, which bounds the memory of a large job
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -16,14 +15,16 @@ from stitcher.compose.warp import Placement, Reader, Warp
 from stitcher.geometry.box import Box
 from stitcher.records.composition import Composition, Layer
 from stitcher.records.photo import PixelFormat
-from stitcher.workers import Workers
+from stitcher.workers import Workers, streamed
 
 TILE = (1024, 128)  # width and height: large enough to hide Python's overhead, small enough for the cache
 
 _STRIPS_AHEAD = 4  # of the encoder, so that the workers do not wait when it falls behind for a moment
+_DRAWN_PER_READ = 0.4  # pixels drawn in the time that one is decoded
 _MOST_BYTES = 600_000_000  # of photos in memory at once
 
 _Task = Callable[[], Pixels | None]  # gives a strip if it is that strip's last
+_Loader = Callable[[Placement], Future[Warp | None]]
 
 
 def render(
@@ -32,30 +33,34 @@ def render(
     """Strips (rows, width, channels) from the top down."""
     canvas = composition.canvas
     ahead = max(-(-canvas.width // TILE[0]) * _STRIPS_AHEAD, 3 * workers.jobs)
-    tasks = _tasks(composition, format, read, alpha)
-    with closing(workers.stream(lambda task: task(), tasks, ahead)) as results:
-        strips = (strip for strip in results if strip is not None)
+    with workers.pool() as pool:
+        tasks = _tasks(composition, format, lambda each: pool.submit(Warp.of, each, composition, read), alpha)
+        strips = (strip for strip in streamed(pool, lambda task: task(), tasks, ahead) if strip is not None)
         yield from workers.counted(strips, "Rendering", -(-canvas.height // TILE[1]))
 
 
-def _tasks(composition: Composition, format: PixelFormat, read: Reader, alpha: bool) -> Iterator[_Task]:
+def _tasks(composition: Composition, format: PixelFormat, load: _Loader, alpha: bool) -> Iterator[_Task]:
     """Tasks start in this order, so a tile waits only for photos that are being read already."""
     whole = composition.canvas.box
     waiting = _banded([each for layer in composition.layers for each in _placements(layer, composition)], format)
+    due = [(_first_row(each, whole.width), each) for each in waiting]
     in_use: list[tuple[Box, Future[Warp | None]]] = []
     for top in range(0, whole.height, TILE[1]):
         row = Box(0, top, whole.width, top + TILE[1]) & whole
         in_use = [(box, warp) for box, warp in in_use if box.bottom > top]
-        for placement in waiting:
-            if top <= placement.box.top < row.bottom:
-                in_use.append((placement.box, Future()))
-                yield partial(_load, in_use[-1][1], placement, composition, read)
+        in_use += [(each.box, load(each)) for start, each in due if top <= start < row.bottom]
         strip = np.zeros((row.height, row.width, format.channels + alpha), format.dtype)
         for left in range(0, row.width, TILE[0]):
             tile = Box(left, row.top, left + TILE[0], row.bottom) & row
             warps = [warp for box, warp in in_use if (box & tile).area]
             yield partial(_draw, tile, warps, strip[tile.within(row)], alpha)
         yield partial(np.asarray, strip)
+
+
+def _first_row(placement: Placement, width: int) -> float:
+    """Where reading must begin, for the other workers to have tiles to draw until it is done."""
+    lead = _DRAWN_PER_READ * placement.layer.photo.box.area / width
+    return max(0, placement.box.top - min(lead, placement.box.height))
 
 
 def _placements(layer: Layer, composition: Composition) -> Iterator[Placement]:
@@ -80,13 +85,6 @@ def _banded(placements: list[Placement], format: PixelFormat) -> list[Placement]
         for first in range(each.box.top, each.box.bottom, rows):
             banded.append(replace(each, box=each.box & each.box._replace(top=first, bottom=first + rows)))
     return banded
-
-
-def _load(warp: Future[Warp | None], placement: Placement, composition: Composition, read: Reader) -> None:
-    try:
-        warp.set_result(Warp.of(placement, composition, read))
-    except Exception as error:
-        warp.set_exception(error)
 
 
 def _draw(tile: Box, loading: list[Future[Warp | None]], out: Pixels, alpha: bool) -> None:

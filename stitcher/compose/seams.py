@@ -18,7 +18,7 @@ from stitcher.geometry import grid
 from stitcher.geometry.canvas import Canvas
 from stitcher.workers import Workers
 
-NOBODY = -1
+_NOBODY = -1
 _STRIDE = 2  # cells between the nodes of the search; costs are blurred, so this loses nothing
 _SHORTEST_SEAM = 4  # nodes; a shorter one is left where it is
 _WALL = 1e5  # the cost of a cell that must stay with its photo
@@ -28,7 +28,7 @@ _JUNCTION_COST = 0.5  # times the seam's own cost, of moving it along a third ph
 
 
 def most_central(patches: Iterable[Patch], canvas: Canvas) -> Sheet:
-    owners, best = Sheet(canvas, NOBODY, np.int32), Sheet(canvas, 0, np.float32)
+    owners, best = Sheet(canvas, _NOBODY, np.int32), Sheet(canvas, 0, np.float32)
     for patch in patches:
         centrality = patch.centrality()
         wins = centrality > best.read(patch.box)
@@ -95,7 +95,7 @@ def _redrawn(ground: Integers, a: int, b: int, movable: Mask, cost: Floats) -> M
     def nodes(cells: Floats) -> Floats:
         return cells[box.slices][::_STRIDE, ::_STRIDE]
 
-    sliding = np.where(nodes(ground) != NOBODY, _JUNCTION_COST * nodes(cost), _SLIDE_COST)
+    sliding = np.where(nodes(ground) != _NOBODY, _JUNCTION_COST * nodes(cost), _SLIDE_COST)
     cost = np.where(nodes(movable), nodes(cost), np.where(nodes(rim), sliding, _WALL)).astype(np.float32)
     seam = grid.spread_out(seam_between(ground, a, b), _STRIDE)
     paths = [_cheapest_path(cost, *ends) * _STRIDE + box[:2] for ends in _seam_ends(nodes(seam), nodes(rim))]

@@ -4,7 +4,7 @@ from stitcher.files import vips
 from stitcher.records.photo import Photo, PixelFormat
 
 INTERPRETATIONS = {(1, 8): "b-w", (1, 16): "grey16", (3, 8): "srgb", (3, 16): "rgb16"}  # by channels and bits
-WHITE = {"uchar": 255, "ushort": 65535}
+_WHITE = {"uchar": 255, "ushort": 65535}
 
 
 def srgb_profile() -> bytes:
@@ -16,7 +16,7 @@ def split_alpha(image: vips.Image) -> tuple[vips.Image, vips.Image | None]:
     colours = 4 if image.interpretation == "cmyk" else 1 if image.bands < 3 else 3
     if image.bands == colours:
         return image, None
-    return image[:colours], image[colours] > WHITE[image.format] // 2
+    return image[:colours], image[colours] > _WHITE[image.format] // 2
 
 
 def convert(image: vips.Image, photo: Photo, format: PixelFormat) -> vips.Image:
@@ -39,7 +39,7 @@ def _from_inks(image: vips.Image, bits: int) -> vips.Image:
         return image.icc_transform("srgb", embedded=True, depth=bits)
     # With no press named, the inks are the plain complements of red, green and blue, as browsers take them.
     paper = image.invert()
-    return (paper[:3] * paper[3] / WHITE[image.format] + 0.5).cast(image.format)
+    return (paper[:3] * paper[3] / _WHITE[image.format] + 0.5).cast(image.format)
 
 
 def to_srgb(image: vips.Image, profile: bytes) -> vips.Image:

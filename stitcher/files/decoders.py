@@ -1,4 +1,4 @@
-"""Picks the library that reads a file. Whichever it is, the result is a libvips image as stored, with its metadata."""
+"""Picks the library that reads a file. Headers are libvips images, whichever it is; pixels are as stored."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,6 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
+from stitcher.arrays import Pixels
 from stitcher.errors import StitchError
 from stitcher.files import jpeg, vips
 
@@ -14,11 +15,11 @@ RAW_SUFFIXES = frozenset(
     {".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".iiq", ".kdc", ".mef", ".mos", ".mrw", ".nef"}
     | {".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw"}
 )
-EXIF_DIRECTORIES = (0x8769, 0x8825)  # Exif and GPS
-TIFF_TEXT_TAGS = (0x010F, 0x0110, 0x0131, 0x013B, 0x8298)  # Make, Model, Software, Artist, Copyright
-MAKER_NOTE = 0x927C
-SRGB_CURVE = (2.4, 12.92)  # power, and slope near black
-ORIENTATION_FROM_RAW_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
+_EXIF_DIRECTORIES = (0x8769, 0x8825)  # Exif and GPS
+_TIFF_TEXT_TAGS = (0x010F, 0x0110, 0x0131, 0x013B, 0x8298)  # Make, Model, Software, Artist, Copyright
+_MAKER_NOTE = 0x927C
+_SRGB_CURVE = (2.4, 12.92)  # power, and slope near black
+_ORIENTATION_FROM_RAW_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 
 
 class _NoRawpyError(Exception):
@@ -58,24 +59,30 @@ def header(path: Path, kind: str) -> vips.Image:
     """Has the size, bands and metadata of the photo. Nothing is decoded, and its pixels mean nothing."""
     if kind == "heic":
         return _heic_header(path)
-    image = _raw_header(path) if kind == "raw" else decode(path, kind)
+    image = _raw_header(path) if kind == "raw" else _opened(path, kind)
     return _with_tiff_exif(image, path) if kind in ("tiff", "raw") and vips.loader_for(path) == "tiff" else image
 
 
-def decode(path: Path, kind: str, shrink: int = 1, whole: bool = False) -> vips.Image:
-    """The photo's pixels, to be pulled once from the top down; `whole` promises that all of them will be.
+def decode(path: Path, kind: str, shrink: int = 1, whole: bool = False) -> vips.Image | Pixels:
+    """The photo's pixels, as an array or to be pulled once from the top down. `whole` promises that all will be.
 
     A decoder that can save work by it reduces them by `shrink`, a power of two, or by a smaller one.
     """
-    options: dict[str, object] = {"access": "sequential", "fail_on": "error"}
     if kind == "heic":
         return _heic_pixels(path)
     if kind == "raw":
         return _raw_pixels(path, halve=shrink > 1)
     if kind == "jpeg":
-        options["shrink"] = shrink = min(shrink, jpeg.LARGEST_SHRINK)
+        shrink = min(shrink, jpeg.LARGEST_SHRINK)
         if whole and (pixels := jpeg.decode_checked(path, shrink)) is not None:
-            return vips.from_array(pixels)
+            return pixels
+    return _opened(path, kind, shrink)
+
+
+def _opened(path: Path, kind: str, shrink: int = 1) -> vips.Image:
+    options: dict[str, object] = {"access": "sequential", "fail_on": "error"}
+    if kind == "jpeg":
+        options["shrink"] = shrink
     if kind in ("tiff", "avif"):  # libvips's limits refuse sound files, such as a TIFF in one long strip
         options["unlimited"] = True
     image = getattr(vips.Image, f"{'heif' if kind == 'avif' else kind}load_source")(vips.source_of(path), **options)
@@ -94,9 +101,9 @@ def _with_tiff_exif(image: vips.Image, path: Path) -> vips.Image:
     found, kept = Exif(), Exif()
     with suppress(Exception), path.open("rb") as file:  # tags that Pillow cannot parse are no reason to refuse a photo
         found.load_from_fp(file)
-        kept.update({tag: found[tag] for tag in TIFF_TEXT_TAGS if tag in found})
-        for directory in EXIF_DIRECTORIES:
-            kept[directory] = {tag: value for tag, value in found.get_ifd(directory).items() if tag != MAKER_NOTE}
+        kept.update({tag: found[tag] for tag in _TIFF_TEXT_TAGS if tag in found})
+        for directory in _EXIF_DIRECTORIES:
+            kept[directory] = {tag: value for tag, value in found.get_ifd(directory).items() if tag != _MAKER_NOTE}
         return _with_exif(image, kept.tobytes())
     return image
 
@@ -124,10 +131,10 @@ def _heic_header(path: Path) -> vips.Image:
     return _with_exif(image, heic.info["exif"]) if heic.info.get("exif") else image  # libheif turns it upright
 
 
-def _heic_pixels(path: Path) -> vips.Image:
+def _heic_pixels(path: Path) -> Pixels:
     import pillow_heif
 
-    return vips.from_array(np.ascontiguousarray(pillow_heif.open_heif(path, convert_hdr_to_8bit=False)))
+    return np.ascontiguousarray(pillow_heif.open_heif(path, convert_hdr_to_8bit=False))
 
 
 def _rawpy() -> ModuleType:
@@ -142,18 +149,18 @@ def _raw_header(path: Path) -> vips.Image:
     with _rawpy().RawPy() as raw:
         raw.open_file(str(path))
         image = _blank(raw.sizes.width, raw.sizes.height, 1 if raw.num_colors == 1 else 3, 16)
-        image.set_type(vips.INTEGER, "orientation", ORIENTATION_FROM_RAW_FLIP[raw.sizes.flip])
+        image.set_type(vips.INTEGER, "orientation", _ORIENTATION_FROM_RAW_FLIP[raw.sizes.flip])
     return image
 
 
-def _raw_pixels(path: Path, halve: bool) -> vips.Image:
+def _raw_pixels(path: Path, halve: bool) -> Pixels:
     with _rawpy().imread(str(path)) as raw:
-        pixels = raw.postprocess(
+        pixels: Pixels = raw.postprocess(
             half_size=halve,
             use_camera_wb=True,
             no_auto_bright=True,  # which would differ from one photo to the next
-            gamma=SRGB_CURVE,
+            gamma=_SRGB_CURVE,
             output_bps=16,
             user_flip=0,
         )
-    return vips.from_array(pixels)
+    return pixels

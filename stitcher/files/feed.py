@@ -17,7 +17,7 @@ import numpy as np
 from stitcher.arrays import Pixels
 from stitcher.files import vips
 
-POLL = 0.05  # seconds between looks at an encoder that may have failed
+_POLL = 0.05  # seconds between looks at an encoder that may have failed
 
 
 def encode(
@@ -49,7 +49,7 @@ def encode(
     def offer(strip: memoryview | None) -> None:
         while not done.is_set():
             with suppress(queue.Full):
-                return stream.strips.put(strip, timeout=POLL)
+                return stream.strips.put(strip, timeout=_POLL)
 
     threading.Thread(target=run, name="encoder", daemon=True).start()
     try:
@@ -58,7 +58,7 @@ def encode(
             if done.is_set():
                 break
         offer(None)
-        while not done.wait(POLL):
+        while not done.wait(_POLL):
             pass
     finally:
         stream.stop()

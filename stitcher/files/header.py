@@ -11,7 +11,7 @@ from stitcher.files import decoders, exif, vips
 from stitcher.files.limits import MAX_PHOTO_PIXELS
 from stitcher.records.photo import Photo
 
-PROFILE_SPACE = slice(16, 20)  # the bytes of an ICC profile that name the kind of pixel it is for
+_PROFILE_SPACE = slice(16, 20)  # the bytes of an ICC profile that name the kind of pixel it is for
 
 
 def open_photo(id: int, source: str | Pixels) -> Photo:
@@ -91,4 +91,4 @@ def check_readable(name: str, path: Path) -> None:
 
 def _profile(image: vips.Image, channels: int) -> bytes | None:
     profile: bytes = vips.field(image, "icc-profile-data", b"")
-    return profile if profile[PROFILE_SPACE] == (b"GRAY" if channels == 1 else b"RGB ") else None
+    return profile if profile[_PROFILE_SPACE] == (b"GRAY" if channels == 1 else b"RGB ") else None

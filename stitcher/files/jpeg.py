@@ -12,9 +12,9 @@ import simplejpeg  # type: ignore[import-untyped, unused-ignore]
 from stitcher.arrays import Pixels
 
 LARGEST_SHRINK = 8
-STRAY_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
-FEW_STRAY_BYTES = 32  # some cameras pad to a word or two; damage leaves far more, or too little to see
-HARMLESS = re.compile("Invalid SOS parameters|unknown JFIF revision|Unknown Adobe color|subsampling")
+_STRAY_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
+_FEW_STRAY_BYTES = 32  # some cameras pad to a word or two; damage leaves far more, or too little to see
+_HARMLESS = re.compile("Invalid SOS parameters|unknown JFIF revision|Unknown Adobe color|subsampling")
 
 
 def decode_checked(path: Path, shrink: int) -> Pixels | None:
@@ -38,7 +38,7 @@ def decode_checked(path: Path, shrink: int) -> Pixels | None:
 
 
 def _is_damage(warning: str, data: bytes) -> bool:
-    if stray := STRAY_BYTES.search(warning):
+    if stray := _STRAY_BYTES.search(warning):
         count, marker = int(stray[1]), bytes.fromhex("ff" + stray[2])
-        return count > FEW_STRAY_BYTES and bytes(count) + marker not in data  # zeros are padding too
-    return not HARMLESS.search(warning)
+        return count > _FEW_STRAY_BYTES and bytes(count) + marker not in data  # zeros are padding too
+    return not _HARMLESS.search(warning)

@@ -12,9 +12,9 @@ from stitcher.files import colour, decoders, vips
 from stitcher.geometry.box import Box
 from stitcher.records.photo import Photo, PixelFormat, Raster
 
-SENSOR_BITS = 12  # what scientific cameras most often put, unscaled, into 16-bit files
-FIRST_ROWS = 16  # enough to show that nearly any true 16-bit photo is one
-SMALLEST_SHRUNK_SIDE = 32  # pixels; the rounded size of a smaller photo would not tell how far it was reduced
+_SENSOR_BITS = 12  # what scientific cameras most often put, unscaled, into 16-bit files
+_FIRST_ROWS = 16  # enough to show that nearly any true 16-bit photo is one
+_SMALLEST_SHRUNK_SIDE = 32  # pixels; the rounded size of a smaller photo would not tell how far it was reduced
 
 # By EXIF orientation: stored pixels are made upright by transposing them, then mirroring x, then mirroring y.
 TURNS = {
@@ -36,7 +36,7 @@ def common_format(photos: Sequence[Photo]) -> PixelFormat:
     profiles = {photo.profile for photo in photos if photo.channels == channels}
     is_mixed = len(profiles) > 1 or any(photo.channels < channels for photo in photos)
     profile = (colour.srgb_profile() if channels == 3 and any(profiles) else None) if is_mixed else profiles.pop()
-    spare_bits = 16 - SENSOR_BITS if deep and all(map(_holds_sensor_values, deep)) else 0
+    spare_bits = 16 - _SENSOR_BITS if deep and all(map(_holds_sensor_values, deep)) else 0
     return PixelFormat(channels, 16 if deep else 8, profile, spare_bits, spare_bits * (len(deep) == len(photos)))
 
 
@@ -45,11 +45,11 @@ def _holds_sensor_values(photo: Photo) -> bool:
     with decoders.reading(photo.name):
         if isinstance(photo.source, Path) and photo.kind not in ("png", "tiff"):
             return False  # the decoders of the others scale to the full range
-        return all(_brightest(photo, rows) < 2**SENSOR_BITS for rows in (FIRST_ROWS, max(photo.width, photo.height)))
+        return all(_brightest(photo, rows) < 2**_SENSOR_BITS for rows in (_FIRST_ROWS, max(photo.width, photo.height)))
 
 
 def _brightest(photo: Photo, rows: int) -> float:
-    image, _ = colour.split_alpha(_stored(photo)[0])
+    image, _ = colour.split_alpha(vips.as_image(_stored(photo)))
     return float(image.crop(0, 0, image.width, min(rows, image.height)).max())
 
 
@@ -59,13 +59,14 @@ def read_raster(photo: Photo, format: PixelFormat, shrink: int = 1, box: Box | N
     Only a read without a box sees the whole file, and so all the damage that it may have.
     """
     transposed, mirror_x, mirror_y = TURNS[photo.orientation]
-    wanted = _mirrored(photo.box if box is None else box & photo.box, photo)
-    cells = wanted.reduced(shrink)  # the grid of cells starts at the first stored pixel, as JPEG's blocks do
+    area = _mirrored(photo.box if box is None else box & photo.box, photo)
+    cells = area.reduced(shrink)  # the grid of cells starts at the first stored pixel, as JPEG's blocks do
     stored_cells = Box(cells.top, cells.left, cells.bottom, cells.right) if transposed else cells
     with decoders.reading(photo.name):
-        image, early = _stored(photo, shrink, whole=box is None)
-        pixels = _cells(image, stored_cells, shrink // early, photo, format)
-    pixels = _turned(pixels, transposed, mirror_x, mirror_y)
+        image = vips.as_image(stored := _stored(photo, shrink, whole=box is None))
+        wanted = _cells(image, stored_cells, shrink // _shrunk_by(image, photo, shrink), photo, format)
+        pixels = stored if wanted is image and isinstance(stored, np.ndarray) else vips.to_array(wanted)
+    pixels = _turned(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels, transposed, mirror_x, mirror_y)
     covered = _mirrored(cells.enlarged(shrink), photo)
     centre = (shrink - 1) / 2
     raster = Raster(pixels, shrink, (covered.left + centre, covered.top + centre))
@@ -83,21 +84,24 @@ def _unhidden(photo: Photo, raster: Raster) -> Mask:
     return grid.shrunk(~hidden, 1) if raster.step > 1 else ~hidden  # a mean holds some of its neighbours' region
 
 
-def _stored(photo: Photo, shrink: int = 1, whole: bool = True) -> tuple[vips.Image, int]:
-    """The photo as stored, and the part of `shrink` by which its decoder has already reduced it."""
+def _stored(photo: Photo, shrink: int = 1, whole: bool = True) -> vips.Image | Pixels:
+    """The photo as stored. Its decoder may have reduced it by `shrink`, or by a part of that."""
     if not isinstance(photo.source, Path):
-        return vips.from_array(photo.source), 1
+        return photo.source
+    is_tiny = min(photo.width, photo.height) < _SMALLEST_SHRUNK_SIDE
+    return decoders.decode(photo.source, photo.kind, 1 if is_tiny else shrink, whole)
+
+
+def _shrunk_by(image: vips.Image, photo: Photo, shrink: int) -> int:
     shorter, longer = sorted((photo.width, photo.height))
-    asked = shrink if shorter >= SMALLEST_SHRUNK_SIDE else 1
-    image = decoders.decode(photo.source, photo.kind, asked, whole)
     sides = np.sort([image.width, image.height])
-    done = 2 ** round(math.log2(longer / sides[1]))
+    done: int = 2 ** round(math.log2(longer / sides[1]))
     if done > shrink or any(abs(sides * done - (shorter, longer)) >= done):
         raise ValueError("its pixels do not have the size that its header gave")
-    return image, done
+    return done
 
 
-def _cells(image: vips.Image, cells: Box, size: int, photo: Photo, format: PixelFormat) -> Pixels:
+def _cells(image: vips.Image, cells: Box, size: int, photo: Photo, format: PixelFormat) -> vips.Image:
     """The means of cells of `size` × `size`. With alpha, a last channel is 255 where a whole cell is opaque."""
     area = cells.enlarged(size)
     if area.right > image.width or area.bottom > image.height:  # the last cells reach past the photo's edge
@@ -108,7 +112,7 @@ def _cells(image: vips.Image, cells: Box, size: int, photo: Photo, format: Pixel
     if size > 1:
         image, opaque = image.shrink(size, size), None if opaque is None else opaque.shrink(size, size)
     image = colour.convert(image, photo, format)
-    return vips.to_array(image if opaque is None else image.bandjoin(opaque))
+    return image if opaque is None else image.bandjoin(opaque)
 
 
 def _mirrored(box: Box, photo: Photo) -> Box:

@@ -17,7 +17,7 @@ from stitcher.workers import Workers
 
 CLASSIC_TIFF_BYTES = 4_000_000_000  # offsets end at 2³², and deflate can add a little to noise
 TILE = 256  # pixels
-XMP_TAG = 700
+_XMP_TAG = 700
 MILLIMETRES_PER_INCH = 25.4
 
 
@@ -33,7 +33,7 @@ def write_tiled(image: vips.Image, path: Path, workers: Workers) -> None:
         tile=(TILE, TILE),
         resolution=(image.xres * MILLIMETRES_PER_INCH,) * 2,
         iccprofile=vips.field(image, "icc-profile-data", None),
-        extratags=[(XMP_TAG, "B", len(xmp), xmp, False)] if xmp else [],
+        extratags=[(_XMP_TAG, "B", len(xmp), xmp, False)] if xmp else [],
     )
 
 

@@ -1,7 +1,9 @@
 """libvips, set up for this program. Other modules import it from here."""
 
 import os
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,26 @@ ROWS_PER_READ = 16  # libvips's own unit for sequential images, which it then re
 
 pyvips.concurrency_set(1)  # our own threads take one photo each
 pyvips.cache_set_max(0)  # a cached load would hold memory, and outlive a change to its file
+
+
+_thread_users = 0
+_threads_lock = threading.Lock()
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Gives libvips and its codecs threads of their own. The setting is global: it lasts until all users end."""
+    global _thread_users
+    with _threads_lock:
+        _thread_users += 1
+        pyvips.concurrency_set(count)
+    try:
+        yield
+    finally:
+        with _threads_lock:
+            _thread_users -= 1
+            if not _thread_users:
+                pyvips.concurrency_set(1)
 
 
 def source_of(path: Path) -> pyvips.Source:
@@ -47,6 +69,10 @@ def field(image: Image, name: str, default: Any) -> Any:
 def from_array(pixels: Pixels) -> Image:
     """Wraps a C-contiguous array without copying it."""
     return Image.new_from_array(pixels, interpretation="auto")
+
+
+def as_image(pixels: Image | Pixels) -> Image:
+    return from_array(pixels) if isinstance(pixels, np.ndarray) else pixels
 
 
 def to_array(image: Image) -> Pixels:

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from stitcher.arrays import Floats, Integers
 from stitcher.geometry.ransac import MAX_ROUNDS, Consensus, ransac
 
-MIN_AREA = 1e-6  # normalised units²; a thinner triangle is a line, to the precision of float32 points
-MIN_DEPTH = 1e-12  # stands for the depth of a point behind the camera, and so makes its error huge
-MAX_COORDINATE = 1e12  # pixels; anything larger marks a missing point, as NaN does
+_LEAST_AREA = 1e-6  # normalised units²; a thinner triangle is a line, to the precision of float32 points
+_LEAST_DEPTH = 1e-12  # stands for the depth of a point behind the camera, and so makes its error huge
+_MOST_COORDINATE = 1e12  # pixels; anything larger marks a missing point, as NaN does
 
 # Four corners times this give two sides of each of four triangles; triangle i is the one without corner i.
 _SIDES = (np.eye(4)[:, [2, 2, 1, 1, 3, 3, 3, 2]] - np.eye(4)[:, [1, 0, 0, 0] * 2]).astype(complex)
@@ -59,8 +59,8 @@ def find_homography(
     if len(a) < _Estimator.sample_size:
         return None
     points = np.array((a, b))
-    if not np.abs(points).max() < MAX_COORDINATE:
-        usable = (np.abs(points) < MAX_COORDINATE).all(axis=(0, 2))
+    if not np.abs(points).max() < _MOST_COORDINATE:
+        usable = (np.abs(points) < _MOST_COORDINATE).all(axis=(0, 2))
         found = find_homography(a[usable], b[usable], threshold, seed, max_rounds=max_rounds)
         if found is None:
             return None
@@ -102,7 +102,7 @@ class _Estimator:
         sides = self._plane.take(samples, axis=1) @ _SIDES
         areas = (sides[..., :4].conj() * sides[..., 4:]).imag
         # Each triangle must have an area, and turn the same way in both photos.
-        sound = (areas * np.sign(areas[0])).min(axis=(0, 2)) > MIN_AREA
+        sound = (areas * np.sign(areas[0])).min(axis=(0, 2)) > _LEAST_AREA
         areas = areas.compress(sound, axis=1)
         a, b = self._rays.take(samples[sound, :3], axis=2).transpose(0, 2, 3, 1)
         # Three corners fix the matrix but for their depths; these depths bring the fourth corner home.
@@ -111,11 +111,11 @@ class _Estimator:
 
     def squared_errors(self, models: Floats) -> Floats:
         x, y, depth = models @ self._design.swapaxes(0, 1)
-        return np.asarray((x * x + y * y) / np.maximum(depth, MIN_DEPTH) ** 2)
+        return np.asarray((x * x + y * y) / np.maximum(depth, _LEAST_DEPTH) ** 2)
 
     def refit(self, model: Floats, weights: Floats) -> Floats:
         # Dividing by depth turns the algebraic residual into the error in the photo.
-        refitted = self.fit(weights / np.maximum(model @ self._design[:, 2], MIN_DEPTH) ** 2)
+        refitted = self.fit(weights / np.maximum(model @ self._design[:, 2], _LEAST_DEPTH) ** 2)
         return refitted if refitted @ model > 0 else -refitted
 
     def fit(self, weights: Floats) -> Floats:

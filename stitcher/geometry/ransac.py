@@ -12,15 +12,15 @@ import numpy as np
 
 from stitcher.arrays import Floats, Integers, Mask
 
-CONFIDENCE = 0.999  # the wanted chance of drawing at least one sample of inliers alone
+_CONFIDENCE = 0.999  # the wanted chance of drawing at least one sample of inliers alone
 MAX_ROUNDS = 10_000  # samples; reaches that confidence down to 16% inliers, with four points a sample
 FIRST_BATCH = 32  # samples; settles clean data at once
-BATCH_ERRORS = 200_000  # samples × matches in one batch; bounds the memory
-LOCAL_STEPS = 10  # refits of one hypothesis; two or three are usual
-SETTLED = 0.5  # outliers' worth of cost; a refit that gains less is the last
-FINAL_STEPS = 2  # refits of the winner
-MAX_REACH = 3  # thresholds; a fit cut off at the threshold loses the tail of the noise, and stays near its start
-NOISE_REACH = 12  # RMS errors of the inliers; real features' errors have tails this long
+_BATCH_ERRORS = 200_000  # samples × matches in one batch; bounds the memory
+_LOCAL_STEPS = 10  # refits of one hypothesis; two or three are usual
+_SETTLED = 0.5  # outliers' worth of cost; a refit that gains less is the last
+_FINAL_STEPS = 2  # refits of the winner
+_MOST_REACH = 3  # thresholds; a fit cut off at the threshold loses the tail of the noise, and stays near its start
+_NOISE_REACH = 12  # RMS errors of the inliers; real features' errors have tails this long
 
 
 class Estimator(Protocol):
@@ -61,7 +61,7 @@ def ransac(
     best, best_drawn_cost = None, math.inf
     drawn, needed = 0, max_rounds
     while drawn < needed:
-        size = FIRST_BATCH + min(needed - drawn, 4 * drawn, BATCH_ERRORS // estimator.count)
+        size = FIRST_BATCH + min(needed - drawn, 4 * drawn, _BATCH_ERRORS // estimator.count)
         size = min(size, max_rounds - drawn)
         drawn += size
         models = estimator.solve(rng.integers(estimator.count, size=(size, estimator.sample_size)))
@@ -79,7 +79,7 @@ def ransac(
                 needed = min(max_rounds, _rounds_needed(estimator, int(np.count_nonzero(fit.errors < limit))))
     if best is None:
         return None
-    for _ in range(FINAL_STEPS):
+    for _ in range(_FINAL_STEPS):
         best = _refit(estimator, best, limit, _reach(best.errors, limit))
     inliers = best.errors < limit
     return Consensus(best.model, inliers) if np.count_nonzero(inliers) >= estimator.sample_size else None
@@ -87,9 +87,9 @@ def ransac(
 
 def _optimise(estimator: Estimator, fit: _Fit, limit: float) -> _Fit:
     """Refit for as long as that lowers the cost."""
-    for _ in range(LOCAL_STEPS):
-        refitted = _refit(estimator, fit, limit, MAX_REACH**2 * limit)
-        if refitted.cost > fit.cost - SETTLED * limit:
+    for _ in range(_LOCAL_STEPS):
+        refitted = _refit(estimator, fit, limit, _MOST_REACH**2 * limit)
+        if refitted.cost > fit.cost - _SETTLED * limit:
             return refitted if refitted.cost < fit.cost else fit
         fit = refitted
     return fit
@@ -105,7 +105,7 @@ def _refit(estimator: Estimator, fit: _Fit, limit: float, reach: float) -> _Fit:
 def _reach(errors: Floats, limit: float) -> float:
     """The squared error up to which matches count in the last fit: past the threshold only if the inliers are noisy."""
     inside = errors[errors < limit]
-    return min(max(NOISE_REACH**2 * float(inside.sum()) / max(len(inside), 1), limit), MAX_REACH**2 * limit)
+    return min(max(_NOISE_REACH**2 * float(inside.sum()) / max(len(inside), 1), limit), _MOST_REACH**2 * limit)
 
 
 def _rounds_needed(estimator: Estimator, inliers: int) -> int:
@@ -113,4 +113,4 @@ def _rounds_needed(estimator: Estimator, inliers: int) -> int:
     size = estimator.sample_size
     evidence = max(inliers - size, size)  # any model fits its own sample, so those matches prove nothing
     clean = math.perm(evidence, size) / estimator.count**size
-    return math.ceil(math.log1p(-CONFIDENCE) / math.log1p(-min(clean, CONFIDENCE)))
+    return math.ceil(math.log1p(-_CONFIDENCE) / math.log1p(-min(clean, _CONFIDENCE)))
