@@ -26,7 +26,7 @@ from stitcher.records.photo import Raster
 from stitcher.workers import Workers
 
 _CELL_AREA = 40  # photo pixels, within the bounds below
-_CELLS_PER_PHOTO = (20_000, 64_000)
+_CELLS_PER_PHOTO = (30_000, 64_000)
 _MOST_CELLS = 12_000_000  # of all photos together, which bounds the memory of a large job
 
 
