@@ -23,6 +23,7 @@ _SIDEWAYS_STEP = 0.3  # the most that a step along a row rises, for its length
 # Scales of the loss, in doubts: it starts wide enough to reach the truth from the estimate at hand.
 _FIRST_SLACK, _HORIZON_SLACK, _LAST_SLACK = 30, 12, 2
 
+_FULL_HORIZON = 0.6  # of the diagonal; a shorter edge counts for less, since it is more often a path or a wall
 _EYE_HEIGHT = np.radians(6)  # from the cameras' horizon
 _MOST_SLOPE = np.radians(3)  # a steeper edge is a hill, or runs into the distance
 _MOST_LEAN = np.radians(12)  # of a line from the cameras' vertical, for it to be a candidate
@@ -91,15 +92,18 @@ def _line_clues(lines: Lines, camera: Camera, down: Floats) -> tuple[Floats, Flo
     """
     upright, lying = (unit(camera.world_from_photo(ends)) for ends in lines)
     planes, directions = unit(np.cross(upright[:, 0], upright[:, 1])), unit(lying[:, 0] - lying[:, 1])
+    spans = np.linalg.norm(lines.lying[:, 0] - lines.lying[:, 1], axis=1, keepdims=True) / camera.lens.diagonal
     is_horizon = (np.abs(lying @ down).max(1, initial=0) < _EYE_HEIGHT) & (np.abs(directions @ down) < _MOST_SLOPE)
-    return planes.compress(np.abs(planes @ down) < _MOST_LEAN, axis=0), directions[is_horizon]
+    return planes.compress(np.abs(planes @ down) < _MOST_LEAN, axis=0), (
+        directions * np.minimum(1, spans / _FULL_HORIZON)
+    )[is_horizon]
 
 
 def _plausible(horizons: Floats, clues: Floats, down: Floats) -> Floats:
     """Those that slope no more than the cameras leave in doubt. The others are paths, hills and roofs."""
     covariance = np.linalg.inv(clues.T @ clues + np.outer(down, down) / _HORIZON_DOUBT**2)
-    doubt = np.sqrt((horizons @ covariance * horizons).sum(1) + _HORIZON_DOUBT**2)
-    return horizons.compress(np.abs(horizons @ down) < _PLAUSIBLE * doubt, axis=0)
+    doubt = np.sqrt((unit(horizons) @ covariance * unit(horizons)).sum(1) + _HORIZON_DOUBT**2)
+    return horizons.compress(np.abs(unit(horizons) @ down) < _PLAUSIBLE * doubt, axis=0)
 
 
 def _with_lines(down: Floats, clues: Floats, planes: Floats) -> Floats:

@@ -24,7 +24,7 @@ _SLIDE_MUST_GAIN = 0.8  # share of the turn's error
 _TILT_MUST_GAIN = 0.45  # the same for tilting cameras
 _LONG_FOCAL = 2  # diagonals
 _CURVATURE_MUST_GAIN = 0.85  # share of the slide's error that a turn must reach, if only the fit calls the lens long
-_GOOD_TURN = 0.001  # of the diagonal: an error that gives no cause to try tilting cameras
+_GOOD_TURN = 0.001  # of the diagonal: an error that gives no cause to doubt the turn
 _GOOD_SINGLE_TURN = 0.008  # the same for two photos, which tilting cameras fit whatever they show
 _MOST_TILT = np.radians(25)  # typical angle between the cameras, if they face one flat subject
 _FREEDOM_MUST_GAIN = 0.8  # share of the error that a richer flat motion must reach
@@ -39,28 +39,37 @@ def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str, fishe
     if mode == "flat":
         return _simplest(_best_flat(photos, links, tree))
     kit = lenses_for_rotation(photos, tree)
-    if mode == "rotation":
-        return _best_turn(kit, links, tree)
-    # All pairs together cannot fit better than each does alone, which settles most jobs with one fit.
+    return _best_turn(kit, links, tree) if mode == "rotation" else _turn_or_flat(kit, links, tree)
+
+
+def _turn_or_flat(kit: LensKit, links: Sequence[Pair], tree: Tree) -> Fit:
+    """All pairs together cannot fit better than each does alone, which settles most jobs with one fit."""
     sliding_error, tilting_error = _errors_alone([link for _, _, link in tree])
     flat = None
     if _is_long(kit.lenses[0], kit) and sliding_error * _CURVATURE_MUST_GAIN < tilting_error:
-        flat = _best_flat(photos, links, tree)
+        flat = _best_flat(kit.photos, links, tree)
         if flat.error * _CURVATURE_MUST_GAIN < tilting_error + _UNSEEN_ERROR:
             return _simplest(flat)
     turning = _best_turn(kit, links, tree)
-    is_long = _is_long(turning.rig.lenses[0], kit)
-    to_beat = turning.error * (1 / _CURVATURE_MUST_GAIN if is_long else _SLIDE_MUST_GAIN)
-    good_turn = (_GOOD_TURN if len(photos) > 2 else _GOOD_SINGLE_TURN) * turning.diagonal
-    to_beat_by_tilting = _TILT_MUST_GAIN * turning.error if turning.error > good_turn else 0
-    if not is_long and sliding_error > to_beat and tilting_error > to_beat_by_tilting:
+    most_sliding, most_tilting = _errors_to_beat(turning)
+    if sliding_error >= most_sliding and tilting_error >= most_tilting:
         return turning
-    flat = flat or _best_flat(photos, links, tree)
+    flat = flat or _best_flat(kit.photos, links, tree)
     if flat.bundle.motion is not Motion.PERSPECTIVE:
-        return _simplest(flat) if flat.error < to_beat + _UNSEEN_ERROR * is_long else turning
-    axes = flat.rig.rotations[:, 2]
-    faces_one_way = np.linalg.norm(axes.mean(0)) > np.cos(_MOST_TILT / 2)
-    return flat if faces_one_way and flat.error < (to_beat if is_long else to_beat_by_tilting) else turning
+        return _simplest(flat) if flat.error < most_sliding else turning
+    faces_one_way = np.linalg.norm(flat.rig.rotations[:, 2].mean(0)) > np.cos(_MOST_TILT / 2)
+    return flat if faces_one_way and flat.error < most_tilting else turning
+
+
+def _errors_to_beat(turning: Fit) -> tuple[float, float]:
+    """What sliding cameras must stay under to win against the turn, and what tilting ones must."""
+    error, share = turning.error, turning.error / turning.diagonal
+    if _is_long(turning.rig.lenses[0], turning.kit):
+        return error / _CURVATURE_MUST_GAIN + _UNSEEN_ERROR, error / _CURVATURE_MUST_GAIN
+    is_pair = len(turning.kit.photos) == 2
+    may_slide = share > _GOOD_TURN or not (is_pair and turning.kit.hinted[0])  # a slide fits any one thin overlap
+    may_tilt = share > (_GOOD_SINGLE_TURN if is_pair else _GOOD_TURN)
+    return error * _SLIDE_MUST_GAIN * may_slide, error * _TILT_MUST_GAIN * may_tilt
 
 
 def _is_long(lens: Lens, kit: LensKit) -> bool:
