@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from stitcher.panorama import Panorama
     from stitcher.pipeline import stitch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Panorama", "StitchError", "find_homography", "stitch", "stitch_batch"]
 
 _HOMES = {

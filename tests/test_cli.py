@@ -13,7 +13,8 @@ import pytest
 
 import stitcher
 from stitcher.cli import main
-from tests.batch.cards import command, row, save, save_all
+from tests.cards import command, row, save, save_all
+from tests.files.photo_kinds import contents
 from tests.scenes import b_from_a, photograph, sphere_world
 
 PAIR = ["0.jpg", "1.jpg"]
@@ -30,10 +31,6 @@ def folder(tmp_path, monkeypatch):
     Path("cut.jpg").write_bytes(Path("1.jpg").read_bytes()[:5000])
     for suffix in ("html", "pto"):
         Path(f"mine.{suffix}").write_text("a day's work")
-
-
-def contents():
-    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
 def test_the_result_describes_the_panorama_in_documented_fields():
@@ -73,24 +70,45 @@ def test_the_result_describes_the_panorama_in_documented_fields():
         ([*PAIR, "--project", "mine.pto"], "mine.pto exists"),
         ([*PAIR, "--layers", "mine.pto"], "mine.pto is not a folder"),
         ([*PAIR, "--layers", "panorama.jpg"], "panorama.jpg is named for two outputs"),
+        ([*PAIR, "--layers", ".", "-o", "layer0007.tif"], "layer0007.tif is a name that --layers uses"),
     ],
 )
 def test_a_failure_is_one_line_and_changes_no_file(arguments, words):
-    before = contents()
+    before = contents(Path())
     status, result, messages = command(*arguments)
     [failure] = result["failed"]
     assert status == 1 and result == {"version": 1, "panoramas": [], "left_out": [], "failed": [failure]}
     assert failure["photos"][0] == "0.jpg" and words in failure["reason"]
-    assert messages == f"Error: {failure['reason']}\n" and contents() == before
+    assert messages == f"Error: {failure['reason']}\n" and contents(Path()) == before
 
 
 @pytest.mark.parametrize(
     "wrong",
-    ["--ratio 2", "--jobs 0", "--max-error -1", "--max-error nan", "--lens fisheye", "--dry-run", "--batch --layers x"],
+    [
+        "--ratio 2",
+        "--jobs 0",
+        "--max-error -1",
+        "--max-error nan",
+        "--lens fisheye",
+        "--dry-run",
+        "--batch --layers x",
+        "--lens fisheye --fov 180 --mode flat",
+    ],
 )
 def test_wrong_usage_gives_status_2(wrong):
     status, result, messages = command(*PAIR, *wrong.split())
     assert (status, result) == (2, None) and "Usage:" in messages
+
+
+@pytest.mark.parametrize("wrong", [{"quality": 0}, {"quality": 500}, {"quality": 9.5}, {"seed": 1.5}, {"jobs": "2"}])
+def test_a_wrong_number_raises_in_python_and_writes_nothing(wrong):
+    before, [name] = contents(Path()), wrong
+    options, saving = ({}, wrong) if name == "quality" else (wrong, {})
+    with pytest.raises(ValueError, match=f"{name} must be a whole number"):
+        stitcher.stitch(PAIR, **options).save("pano.jpg", **saving)
+    with pytest.raises(ValueError, match=f"{name} must be a whole number"):
+        stitcher.stitch_batch(".", "out", **wrong)
+    assert contents(Path()) == before
 
 
 def test_a_photo_left_out_gives_status_3_and_is_named_even_when_quiet():

@@ -179,7 +179,7 @@ class Bundle:
         a, b = self.ends.T
         camera_from_world = rig.rotations @ (np.eye(3) - rig.positions[..., None] * (0, 0, 1))
         b_from_a = camera_from_world[b] @ np.linalg.inv(camera_from_world)[a]
-        fields = np.column_stack([self.sizes, np.array(rig.lenses)[self.lens_of, 2:]])
+        fields = np.column_stack([self.sizes, np.array(rig.lenses)[self.lens_of, 2:]])  # each photo's own size
         lens_a, lens_b = Lens.stack(fields[a]), Lens.stack(fields[b])
         rays_a = lens_a.unproject(self.points[0])
         rays_b = rays_a @ b_from_a.swapaxes(1, 2)
@@ -191,7 +191,7 @@ class Bundle:
         if self.motion is Motion.PERSPECTIVE:
             poses[:, 0], poses[:, 1] = -rig.rotations[:, 1, 2], rig.rotations[:, 0, 2]
             pose_stiffness[:, :2] = _TILT_DOUBT**-2
-        now, expected = np.array(rig.lenses)[:, 2:8], np.array(self.expected)[:, 2:8]
+        now, expected = (np.array([lens.terms for lens in lenses]) for lenses in (rig.lenses, self.expected))
         lenses = now - expected
         lenses[:, FOCAL] = np.log(now[:, FOCAL] / expected[:, FOCAL])
         doubt = np.tile(_LENS_DOUBT, (len(lenses), 1))

@@ -1,11 +1,13 @@
 """Chooses how many terms the lens polynomial gets."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from stitcher.align.bundle import FOCAL, SHIFT_X, SHIFT_Y, A, B, C
 from stitcher.align.fit import Fit
+from stitcher.geometry.selection import simplest_enough
 
 _LENS_LADDER: tuple[tuple[int, ...], ...] = ((FOCAL,), (FOCAL, B), (FOCAL, B, A), (FOCAL, B, A, C))
 _TERM_MUST_GAIN = 0.93  # a term is kept if it brings the held-out error below this share
@@ -26,6 +28,7 @@ def with_best_lens(fit: Fit) -> Fit:
     to_ideal = np.zeros((len(bundle.photos) + len(fit.rig.lenses), 6))
     to_ideal[len(bundle.photos) :, B] = [-lens.b for lens in fit.rig.lenses]
 
+    @cache
     def held_out_error(terms: tuple[int, ...]) -> float:
         errors = np.empty(fold_of.shape)
         for fold, equations in enumerate(folds):
@@ -34,10 +37,7 @@ def with_best_lens(fit: Fit) -> Fit:
             np.copyto(errors, np.linalg.norm(moved, axis=-1), where=fold_of == fold)
         return float(np.sqrt(bundle.loss(errors).mean()))
 
-    best, least = _LENS_LADDER[0], held_out_error(_LENS_LADDER[0])
-    for terms in (*_LENS_LADDER[1:], None):
-        terms = terms or (*best, SHIFT_X, SHIFT_Y)
-        if (error := held_out_error(terms)) < _TERM_MUST_GAIN * least:
-            best, least = terms, error
+    best = simplest_enough(_LENS_LADDER, held_out_error, _TERM_MUST_GAIN)
+    best = simplest_enough((best, (*best, SHIFT_X, SHIFT_Y)), held_out_error, _TERM_MUST_GAIN)
     rig = fit.rig if B in best else bundle.stepped(fit.rig, to_ideal.ravel())
     return replace(fit, rig=rig, lens_terms=best).settled(bundle.noise)

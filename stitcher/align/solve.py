@@ -110,7 +110,7 @@ def _overlapping(cameras: dict[int, Camera]) -> list[Key]:
     """The pairs in which b sees a fair share of a's photo."""
     photos = np.array(list(cameras))
     shares = np.mgrid[0.04:0.96:12j, 0.04:0.96:12j].reshape(2, -1).T
-    probes = np.array([camera.world_from_photo(shares * camera.lens[:2]) for camera in cameras.values()])
+    probes = np.array([camera.world_from_photo(shares * camera.lens.size) for camera in cameras.values()])
     directions = unit(probes)
     centres = unit(directions.mean(1))
     radii = np.linalg.norm(directions - centres[:, None], axis=-1).max(1) * 1.1

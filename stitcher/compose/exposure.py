@@ -17,6 +17,7 @@ from stitcher.compose.patches import Overlap, Patch
 from stitcher.compose.relief import Relief
 from stitcher.geometry import grid
 from stitcher.geometry.least_squares import NormalEquations
+from stitcher.geometry.selection import simplest_enough
 from stitcher.rasters import grey_of
 from stitcher.records.composition import Exposure
 from stitcher.records.photo import Photo, Raster
@@ -27,6 +28,8 @@ _SAMPLES = 200  # of each overlap
 _MOST_OVERLAPS = 8  # of each photo, the largest first
 _BLUR = 5  # cells; averages noise and small misalignment away
 _DARKEST, _BRIGHTEST = 8, 245  # beyond these a value may be clipped
+_MODEL_ERROR = 0.01  # log units: stored values are only nearly a power of the light
+_MISALIGNMENT = 0.05  # share of the contrast around a sample that ends up in its difference
 _GAIN_DOUBT = 0.15  # standard deviations of the priors, in log units
 _SHADING_DOUBT = (0.3, 0.2, 0.2, 0.3, 0.3, 0.05, 0.05)
 _INDEPENDENT_SAMPLES = 10  # what an overlap counts for against the priors
@@ -110,7 +113,8 @@ def _sample(a: Patch, b: Patch) -> _Samples | None:
         in_a, in_b = (np.repeat(grey_of(values[None]).T, 3, axis=1) for values in (in_a, in_b))
     contrast = cv2.morphologyEx(grey_of(a.colour), cv2.MORPH_GRADIENT, np.ones(window, np.uint8))[at]
     level = np.minimum(in_a.mean(1), in_b.mean(1))
-    precision = (level > _DARKEST) * min(1, len(cells) / _SAMPLES / 4) / (0.01 + (1 + 0.05 * contrast) / (level + 1))
+    error = _MODEL_ERROR + (1 + _MISALIGNMENT * contrast) / (level + 1)
+    precision = (level > _DARKEST) * min(1, len(cells) / _SAMPLES / 4) / error
     terms = np.hstack([shading_terms(a.preview.photo, a.points[at]), -shading_terms(b.preview.photo, b.points[at])])
     return _Samples(np.log(np.maximum(in_a, 1) / np.maximum(in_b, 1)), terms, precision)
 
@@ -140,12 +144,12 @@ class _Problem:
             )
         fold_of = np.arange(_SAMPLES) * 6 // _SAMPLES % 3  # whole stripes of each overlap are held out
         folds = [self._equations(brightness, weights * (fold_of != fold)) for fold in range(3)]
-        chosen, least = shadings[0], np.inf
-        for shading in shadings:
+
+        def held_out_error(shading: tuple[int, ...]) -> float:
             errors = [self._residuals(brightness, equations.solve(self._free(shading))) for equations in folds]
-            error = np.sqrt((weights * np.choose(fold_of, errors) ** 2).sum())
-            if error < _ORDER_MUST_GAIN * least:
-                chosen, least = shading, error
+            return float(np.sqrt((weights * np.choose(fold_of, errors) ** 2).sum()))
+
+        chosen = simplest_enough(shadings, held_out_error, _ORDER_MUST_GAIN)
         solution = self._equations(brightness, weights).solve(self._free(chosen))
         gains = np.empty((self.photos, self.differences.shape[2]))
         for channel, differences in enumerate(np.moveaxis(self.differences, -1, 0)):

@@ -60,7 +60,7 @@ class Patch:
 
     def centrality(self) -> Floats:
         """1 at the photo's centre, and 0 at its edge and beyond."""
-        x, y = ((self.points[..., axis] + 0.5) / self.camera.lens[axis] for axis in (0, 1))
+        x, y = ((self.points[..., axis] + 0.5) / self.camera.lens.size[axis] for axis in (0, 1))
         centrality: Floats = (16 * x * (1 - x) * y * (1 - y) + 1e-6) * self.covered
         return centrality
 

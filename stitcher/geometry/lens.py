@@ -37,6 +37,15 @@ class Lens(NamedTuple):
         return Lens(*fields)._replace(fisheye=bool(fields[-2].any()))
 
     @property
+    def size(self) -> tuple[float, float]:
+        return self.width, self.height
+
+    @property
+    def terms(self) -> tuple[float, ...]:
+        """What can be fitted, in the order of `derivatives`."""
+        return self.focal, self.a, self.b, self.c, self.shift_x, self.shift_y
+
+    @property
     def diagonal(self) -> float:
         return (self.width**2 + self.height**2) ** 0.5  # type: ignore[no-any-return]
 
@@ -107,7 +116,7 @@ class Lens(NamedTuple):
 
     def stepped(self, step: Floats) -> "Lens":
         """The lens after a change to the six parameters of `derivatives`."""
-        a, b, c, shift_x, shift_y = (step[1:] + self[3:8]).tolist()
+        a, b, c, shift_x, shift_y = (step[1:] + self.terms[1:]).tolist()
         return self._replace(focal=float(self.focal * np.exp(step[0])), a=a, b=b, c=c, shift_x=shift_x, shift_y=shift_y)
 
     def outline(self, per_side: int) -> Floats:
@@ -121,7 +130,7 @@ class Lens(NamedTuple):
 
     @property
     def _distorts(self) -> bool:
-        return bool(np.count_nonzero(self[3:6]))
+        return bool(np.count_nonzero((self.a, self.b, self.c)))
 
     @property
     def _unit(self) -> float:

@@ -5,11 +5,16 @@ import numpy as np
 import pytest
 
 import stitcher
+from stitcher.album import Album
 from stitcher.align.initialise import trusted_tree
-from stitcher.align.lenses import LensKit
+from stitcher.align.lenses import LensKit, likely_lenses
+from stitcher.align.linking import Linker
 from stitcher.align.ring import closing_lenses
+from stitcher.files.header import open_photo
 from stitcher.geometry.lens import Lens
 from stitcher.geometry.rotation import unit
+from stitcher.options import Options
+from stitcher.workers import Workers
 from tests.scenes import photograph, rotation, sphere_world
 from tests.truth import shape_px, stitched, tilt_degrees, true_from_found
 
@@ -202,3 +207,10 @@ def test_a_photo_that_nothing_could_match_is_named_with_the_cause(shape, cause):
     useless = np.random.default_rng(0).integers(0, 100, shape, np.uint8)
     with pytest.raises(stitcher.StitchError, match=f"array 1 is .*{cause}"):
         stitcher.stitch([photograph(sphere_world()).pixels, useless])
+
+
+def test_a_stated_field_of_view_is_known_before_photos_are_linked():
+    view = photograph(sphere_world(), fov=75)
+    photo = open_photo(0, view.pixels)
+    linker = Linker({0: Album([photo]).preview(photo)}, Options(fov=75), Workers())
+    assert likely_lenses(linker.photos, [])[0].focal == pytest.approx(view.focal)

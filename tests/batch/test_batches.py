@@ -11,7 +11,7 @@ import pytest
 
 from stitcher import stitch, stitch_batch
 from stitcher.batch import grouping, run, runners, stitching
-from tests.batch.cards import command, groups_of, row, save, save_all
+from tests.cards import command, groups_of, row, save, save_all
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from stitcher import stitch_batch
-from tests.batch.cards import groups_of, row, save_all
+from tests.cards import groups_of, row, save_all
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
 

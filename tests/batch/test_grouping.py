@@ -10,7 +10,7 @@ from stitcher.batch import grouping, search
 from stitcher.batch.sittings import sittings
 from stitcher.batch.spectrum import weak_cut
 from stitcher.records.photo import Photo
-from tests.batch.cards import groups_of, row, rows_with_one_poster, save, save_all
+from tests.cards import groups_of, row, rows_with_one_poster, save, save_all
 
 
 def planned(folder, **options):

@@ -14,9 +14,20 @@ import cv2
 import numpy as np
 import pytest
 import pyvips
-from photo_kinds import KINDS, contents, deep, difference, exiftool, image, jpeg, pixels_of, scene, with_alpha
 
 import stitcher
+from tests.files.photo_kinds import (
+    KINDS,
+    contents,
+    deep,
+    difference,
+    exiftool,
+    image,
+    jpeg,
+    pixels_of,
+    scene,
+    with_alpha,
+)
 
 SAMPLES = Path(__file__).parents[2] / "sample_images"
 PAIR = ["img1.jpg", "img2.jpg"]
@@ -81,6 +92,9 @@ def test_deep_photos_give_a_deep_panorama(tmp_path, pair, clean, spare_bits):
     saved = pyvips.Image.new_from_file(tmp_path / "a.tif").numpy()
     assert saved.dtype == np.uint16 and len(np.unique(saved)) > 2000
     assert mismatch(saved << spare_bits, clean) < 3
+    assert np.array_equal(panorama.to_array(), saved)
+    layer = pyvips.Image.new_from_file(panorama.save_layers(tmp_path / "layers")[0]).numpy()
+    assert layer[..., :3].max() == pytest.approx(saved.max(), rel=0.1) and layer[..., 3].max() == 65_535
     assert mismatch(pixels_of(tmp_path / "a.jpg"), clean) < 3
 
 

@@ -1,12 +1,12 @@
 from pathlib import Path
 
 import pytest
-from photo_kinds import jpeg, picture_of, scene
 
 from stitcher.errors import StitchError
 from stitcher.files.inputs import list_inputs, photos_in
 from stitcher.files.limits import MAX_PHOTOS
 from stitcher.files.write import write_picture
+from tests.files.photo_kinds import jpeg, picture_of, scene
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from photo_kinds import (
+from PIL import Image
+from PIL.TiffImagePlugin import IFDRational
+
+from stitcher.errors import StitchError
+from stitcher.files.header import open_photo
+from stitcher.files.read import common_format, read_raster
+from stitcher.geometry.box import Box
+from stitcher.records.photo import PixelFormat
+from tests.files.photo_kinds import (
     KINDS,
     STORED,
     deep,
@@ -20,14 +28,6 @@ from photo_kinds import (
     turned,
     with_alpha,
 )
-from PIL import Image
-from PIL.TiffImagePlugin import IFDRational
-
-from stitcher.errors import StitchError
-from stitcher.files.header import open_photo
-from stitcher.files.read import common_format, read_raster
-from stitcher.geometry.box import Box
-from stitcher.records.photo import PixelFormat
 
 NOISE = np.random.default_rng(0).integers(0, 256, (160, 240, 3), np.uint8)
 

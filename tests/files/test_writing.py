@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import pyvips
-from photo_kinds import contents, deep, difference, exiftool, image, jpeg, opened, picture_of, pixels_of, scene, turned
 from PIL import Image
 
 from stitcher.errors import StitchError
@@ -19,6 +18,19 @@ from stitcher.files.signature import is_ours
 from stitcher.files.write import check_output, check_size, write_picture
 from stitcher.records.photo import Sphere
 from stitcher.workers import Workers
+from tests.files.photo_kinds import (
+    contents,
+    deep,
+    difference,
+    exiftool,
+    image,
+    jpeg,
+    opened,
+    picture_of,
+    pixels_of,
+    scene,
+    turned,
+)
 
 SINGLE_FILES = ["jpg", "png", "tif", "webp", "avif"]
 FORMATS = [*SINGLE_FILES, "dzi"]

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.batch.cards import command, row, save, save_all
+from tests.cards import command, row, save, save_all
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&{{7}}#"
 BROWSER = shutil.which("chromium")

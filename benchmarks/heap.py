@@ -1,4 +1,4 @@
-"""Times a batch on a shuffled heap of generated photos: python -m tests.batch.benchmark PHOTOS [clock]"""
+"""Times a batch on a shuffled heap of generated photos: python -m benchmarks.heap PHOTOS [clock]"""
 
 import json
 import resource
@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from tests.batch.cards import groups_of, row, save
+from tests.cards import groups_of, row, save
 from tests.scenes import flat_world
 
 PER_PANORAMA = 4
