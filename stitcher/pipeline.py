@@ -66,7 +66,7 @@ def stitch_listed(
 
 
 def survey(photos: Sequence[Photo], options: Options) -> Survey:
-    from stitcher.align.features import QUICK, Features, detect
+    from stitcher.align.features import Features, detect, first_effort
 
     photos = masked(photos, options.mask)
     if len(photos) < 2:
@@ -76,7 +76,7 @@ def survey(photos: Sequence[Photo], options: Options) -> Survey:
 
     def study(photo: Photo) -> tuple[Preview, Features]:
         preview = album.preview(photo)
-        return preview, detect(preview.grey, options.detector, QUICK)
+        return preview, detect(preview.grey, options.detector, first_effort(len(photos)))
 
     with stopwatch.stage("features"), workers.started(study, photos, "Reading") as studied:
         for name in _LATER_STAGES:

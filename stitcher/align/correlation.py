@@ -41,9 +41,8 @@ def pair_from_correlation(a: Preview, b: Preview, rough: Floats, seed: int) -> P
 
 
 def pair_near(a: Preview, b: Preview, rough: Floats, seed: int) -> Pair | None:
-    """The pair, if the rough b_from_a is nearly right. A rough warp skews each patch, so they are tracked twice."""
-    first = pair_from_guess(a, b, homography_guess(rough), "correlation", seed)
-    return first and (pair_from_guess(a, b, homography_guess(first.b_from_a), "correlation", seed) or first)
+    """The pair, if the rough b_from_a is within the reach of tracking."""
+    return pair_from_guess(a, b, homography_guess(rough), "correlation", seed)
 
 
 def _detail(image: Raster) -> Floats:

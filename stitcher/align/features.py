@@ -15,14 +15,16 @@ class Effort:
     pixels: int  # the photo is reduced to this many
     features: int
     contrast: float  # SIFT's threshold
-    equalise: bool  # lifts faint detail in shadows, snow and sky
+    blur: float  # SIFT's first. Less than Lowe's 1.6 finds more in few pixels, each a little less distinctive
+    equalise: bool = False  # lifts faint detail in shadows, snow and sky
 
 
-QUICK = Effort(pixels=32_000, features=350, contrast=0.02, equalise=False)
-THOROUGH = Effort(pixels=160_000, features=2000, contrast=0.01, equalise=True)
+QUICK = Effort(pixels=32_000, features=350, contrast=0.02, blur=1.25)
+CAREFUL = Effort(pixels=56_000, features=400, contrast=0.02, blur=1.6)
+THOROUGH = Effort(pixels=300_000, features=2000, contrast=0.01, blur=1.6, equalise=True)
 
-_SIFT_BLUR = 1.25  # Lowe's 1.6 needs twice the pixels, and so twice the time, to find as many matches
-_SPARE_SHARE = 0.25  # of features that are found beyond the number wanted, so that there is a choice of places
+_MOST_QUICK = 24  # photos; among more, a match must stand out from more strangers, and a second look costs more
+_SPARE_SHARE = 0.4  # of features that are found beyond the number wanted, so that there is a choice of places
 _EQUALISING = (3.0, (4, 4))  # CLAHE's limit on the gain, and its tiles
 _ORB_LEVELS_PER_CONTRAST = 500  # grey levels of ORB's threshold for one of SIFT's
 _ORB_PIXELS = 14  # times as many: SIFT doubles each side itself, and ORB is cheap
@@ -40,6 +42,10 @@ class Features:
         return len(self.points)
 
 
+def first_effort(photos: int) -> Effort:
+    return QUICK if photos <= _MOST_QUICK else CAREFUL
+
+
 def detect(grey: Raster, detector: str, effort: Effort) -> Features:
     finder: cv2.Feature2D
     if detector == "orb":
@@ -52,7 +58,7 @@ def detect(grey: Raster, detector: str, effort: Effort) -> Features:
         finder = cv2.SIFT.create(
             round(count * (1 + _SPARE_SHARE)),
             contrastThreshold=effort.contrast,
-            sigma=_SIFT_BLUR,
+            sigma=effort.blur,
             enable_precise_upscale=True,
         )
     pixels = cv2.createCLAHE(*_EQUALISING).apply(raster.pixels) if effort.equalise else raster.pixels

@@ -21,6 +21,7 @@ _VOTE_SPREAD = 0.15  # in log units
 _MOST_VOTERS = 24
 _POINTS_PER_VOTER = 24
 _HINT_TOLERANCE = 2.5  # EXIF is believed unless its focal length fits this many times worse than the votes'
+_STEADIEST_HAND = 0.0003  # of the diagonal: a misfit that parallax leaves at any focal length
 _USUAL_FOCAL = 0.7  # diagonals; a flat subject's picture does not depend on it unless the camera tilts
 
 
@@ -97,7 +98,8 @@ def _voted_focal(photos: Mapping[int, Photo], zooms: Mapping[int, float], links:
     clarity = 1 - misfits.min(1) / np.median(misfits, axis=1) + 1e-6
     focal = np.exp(dominant(np.log(candidates[misfits.argmin(1)])[:, None], clarity, _VOTE_SPREAD)[0])
     overall = clarity @ np.log(misfits) / clarity.sum()
-    believed = bool(hints and overall[-1] - overall[np.abs(candidates - focal).argmin()] < math.log(_HINT_TOLERANCE))
+    of_votes = max(math.exp(overall[np.abs(candidates - focal).argmin()]), _STEADIEST_HAND * diagonal)
+    believed = bool(hints and math.exp(overall[-1]) < _HINT_TOLERANCE * of_votes)
     return float(candidates[-1] if believed else focal), believed
 
 

@@ -10,7 +10,7 @@ from stitcher.align.correlation import pair_from_correlation, pair_near
 from stitcher.align.escalation import escalate
 from stitcher.align.features import THOROUGH, Features, detect
 from stitcher.align.fisheye import fisheye_lenses, within_circle
-from stitcher.align.graph import best_partners, components, first_of_each
+from stitcher.align.graph import best_partners, components, first_of_each, neighbours
 from stitcher.align.lenses import likely_lenses
 from stitcher.align.matching import match
 from stitcher.align.order import in_turn
@@ -24,6 +24,8 @@ from stitcher.records.photo import Photo
 from stitcher.workers import Workers
 
 _BRIDGES = 3  # pairs tried harder for each group that stays apart
+_MOST_SEARCHED = 48  # photos in a thorough search; it takes some 0.1 s for each
+_THIN_OVERLAP = 0.15  # share of a photo that a link's points span
 _STEP_SPREAD = 0.05  # of the diagonal: by how much the steps of one sweep differ
 
 
@@ -48,17 +50,12 @@ class Linker:
         return components(self.previews, self.links)
 
     def link(self, features: Mapping[int, Features]) -> None:
-        matches = match(features, self.options.ratio, self.options.seed, self.workers)
-        votes = {key: len(found) for key, found in matches.items() if len(found) >= FEWEST_MATCHES}
-        self.test({key: matches[key] for key in best_partners(votes, {photo: photo for photo in features})})
-        self.test({key: matches[key] for key in self._bridges(votes) if key in votes and key not in self.pairs})
-        votes = {key: len(found) for key, found in matches.items()}
+        votes = self._search(features)
         # The pairs shot in turn go first. Where they join two groups, chance matches between those need no look.
-        escalate(
-            lambda: self.groups,
-            (self.correlate, lambda _: self._bridges({})),
-            (self.correlate, lambda _: self._bridges(votes)),
-        )
+        escalate(lambda: self.groups, (self.correlate, lambda _: self._bridges({})))
+        if len(self.groups) > 1 and self._overlaps_are_thin():
+            votes = self._search(self._thorough_features(self._loosest()))
+        escalate(lambda: self.groups, (self.correlate, lambda _: self._bridges(votes) - self._bridges({})))
         escalate(
             lambda: self.groups,
             (self.look_harder, lambda _: self._to_main_group(self._bridges({}))),
@@ -69,14 +66,10 @@ class Linker:
         """Tries these pairs with more and fainter features."""
         if not keys:
             return
-        photos = sorted({photo for key in keys for photo in key} - self._thorough.keys())
-        found = self.workers.map(
-            lambda photo: detect(self.previews[photo].grey, self.options.detector, THOROUGH), photos, "Looking harder"
-        )
-        self._thorough.update(zip(photos, found, strict=True))
+        thorough = self._thorough_features(chain(*keys))
 
         def matched(key: Key) -> Matches:
-            both = {photo: self._thorough[photo] for photo in key}
+            both = {photo: thorough[photo] for photo in key}
             return match(both, self.options.ratio, self.options.seed, Workers()).get(key, Matches())
 
         lenses = likely_lenses(self.photos, self.links)
@@ -114,10 +107,39 @@ class Linker:
 
         self.add(self.workers.map(correlated, keys, "Correlating"))
 
-    def _to_main_group(self, keys: list[Key]) -> list[Key]:
+    def _search(self, features: Mapping[int, Features]) -> dict[Key, int]:
+        """Tests the pairs with the most matches, and then the best between the groups. Gives all counts of matches."""
+        matches = match(features, self.options.ratio, self.options.seed, self.workers)
+        votes = {key: len(found) for key, found in matches.items()}
+        enough = {key: count for key, count in votes.items() if count >= FEWEST_MATCHES}
+        first = best_partners(enough, first_of_each(self.groups))
+        self.test({key: matches[key] for key in sorted(first)})
+        self.test({key: matches[key] for key in sorted(self._bridges(enough) - first) if key in enough})
+        return votes
+
+    def _thorough_features(self, photos: Iterable[int]) -> dict[int, Features]:
+        def detected(photo: int) -> Features:
+            return detect(self.previews[photo].grey, self.options.detector, THOROUGH)
+
+        wanted = set(photos)
+        fresh = sorted(wanted - self._thorough.keys())
+        self._thorough.update(zip(fresh, self.workers.map(detected, fresh, "Looking harder"), strict=True))
+        return {photo: self._thorough[photo] for photo in wanted}
+
+    def _loosest(self) -> list[int]:
+        """Those outside the main group first, and then those with the fewest links."""
+        linked, main = neighbours(self.links), set(self.groups[0])
+        return sorted(self.photos, key=lambda photo: (photo in main, len(linked[photo])))[:_MOST_SEARCHED]
+
+    def _overlaps_are_thin(self) -> bool:
+        """Then the quick look has missed others, and its counts of matches are mostly chance."""
+        shares = [np.ptp(link.points.in_a, axis=0).prod() / self.photos[link.a].box.area for link in self.links]
+        return not shares or bool(np.median(shares) < _THIN_OVERLAP)
+
+    def _to_main_group(self, keys: set[Key]) -> set[Key]:
         """Once most photos hang together, it no longer matters how the others relate to each other."""
         main = set(self.groups[0])
-        return [key for key in keys if main.intersection(key)] if len(main) >= max(3, len(self.previews) / 2) else keys
+        return {key for key in keys if main.intersection(key)} if len(main) >= max(3, len(self.previews) / 2) else keys
 
     def _usual_step(self) -> list[Floats]:
         """The b_from_a by which the camera most often moved from one shot to the next, if any is known."""
@@ -132,11 +154,11 @@ class Linker:
         )
         return [steps[int((points * nearness).argmax())].b_from_a]
 
-    def _bridges(self, votes: Mapping[Key, int]) -> list[Key]:
+    def _bridges(self, votes: Mapping[Key, int]) -> set[Key]:
         """The pairs most likely to join two groups: those shot in turn, and those with the most matches."""
         group_of = first_of_each(self.groups)
         steps = {(a, b) for a, b in in_turn(self.photos.values()) if group_of[a] != group_of[b]}
-        return sorted(steps | best_partners(votes, group_of, _BRIDGES))
+        return steps | best_partners(votes, group_of, _BRIDGES)
 
 
 def _with_stated_fov(photo: Photo, options: Options) -> Photo:

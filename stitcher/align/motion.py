@@ -25,7 +25,8 @@ _TILT_MUST_GAIN = 0.45  # the same for tilting cameras
 _LONG_FOCAL = 2  # diagonals
 _CURVATURE_MUST_GAIN = 0.85  # share of the slide's error that a turn must reach, if only the fit calls the lens long
 _GOOD_TURN = 0.001  # of the diagonal: an error that gives no cause to doubt the turn
-_GOOD_SINGLE_TURN = 0.008  # the same for two photos, which tilting cameras fit whatever they show
+_GOOD_SINGLE_TURN = 0.008  # the same for tilting cameras, with only two photos
+_TRULY_FLAT = 0.002  # of the diagonal: the most that they may then leave
 _MOST_TILT = np.radians(25)  # typical angle between the cameras, if they face one flat subject
 _FREEDOM_MUST_GAIN = 0.8  # share of the error that a richer flat motion must reach
 _RING_MAY_COST = 2  # times the error; a link that needs more to close a ring is false
@@ -66,10 +67,13 @@ def _errors_to_beat(turning: Fit) -> tuple[float, float]:
     error, share = turning.error, turning.error / turning.diagonal
     if _is_long(turning.rig.lenses[0], turning.kit):
         return error / _CURVATURE_MUST_GAIN + _UNSEEN_ERROR, error / _CURVATURE_MUST_GAIN
-    is_pair = len(turning.kit.photos) == 2
-    may_slide = share > _GOOD_TURN or not (is_pair and turning.kit.hinted[0])  # a slide fits any one thin overlap
-    may_tilt = share > (_GOOD_SINGLE_TURN if is_pair else _GOOD_TURN)
-    return error * _SLIDE_MUST_GAIN * may_slide, error * _TILT_MUST_GAIN * may_tilt
+    sliding, tilting = error * _SLIDE_MUST_GAIN, error * _TILT_MUST_GAIN
+    if len(turning.kit.photos) > 2:
+        return sliding, tilting if share > _GOOD_TURN else 0
+    # Two photos say little. A slide fits any one thin overlap, and tilting cameras fit the ground of any scene.
+    is_settled = turning.kit.hinted[0] and share <= _GOOD_TURN
+    tilting = min(tilting, _TRULY_FLAT * turning.diagonal)
+    return 0 if is_settled else sliding, tilting if share > _GOOD_SINGLE_TURN else 0
 
 
 def _is_long(lens: Lens, kit: LensKit) -> bool:

@@ -10,23 +10,19 @@ from dataclasses import replace
 import numpy as np
 
 from stitcher.align.cross_check import cross_checked
-from stitcher.align.tracking import Guess, Tracks, track
+from stitcher.align.measurement import ROUNDS, THRESHOLD, measure
+from stitcher.align.tracking import Guess
 from stitcher.arrays import Floats
-from stitcher.geometry.homography import find_homography, fit_homography, transfer_errors, transform
+from stitcher.geometry.homography import find_homography, transfer_errors, transform
 from stitcher.geometry.lens import Lens
 from stitcher.geometry.scale import area_change, is_plausible
 from stitcher.geometry.turn import find_turn
 from stitcher.records.alignment import Matches, Pair, Preview
 
 FEWEST_MATCHES = 6  # four fit any homography
-_ROUNDS = 1000  # of RANSAC; enough for a homography down to 28% inliers
 # Distances, as shares of the diagonal.
-_THRESHOLD = 0.006  # for an inlier: room for the features' coarseness and some lens distortion
-_FISHEYE_THRESHOLD = 0.015  # a stated field of view is rough
-_PARALLAX = 0.02  # how far a tracked point may lie from the plane that most of them share
+_FISHEYE_THRESHOLD = 0.015  # for an inlier; a stated field of view is rough
 _STILL = 0.002  # a match that moved less sits at one place in both frames
-# Patches that must be found: so many, and this share of those tried. Between unrelated photos, 1 in 100 is.
-_FEWEST_TRACKS, _FOUND_SHARE = 6, 0.15
 # Brown and Lowe's test (2007), with a higher floor, vouches for a pair whose patches have all changed.
 _SURE_MATCHES, _SURE_SHARE = 15, 0.3
 _LARGEST_STAMP = 0.15  # of each side of the frame: the spread of the matches on a date stamp or a scale bar
@@ -37,15 +33,14 @@ _FEW_AGREE, _DIFFER = "too few matches agree", "the photos differ where they sho
 
 def pair_from_matches(a: Preview, b: Preview, matches: Matches, seed: int) -> Pair:
     pair = _unproven(a, b, matches)
-    matches, threshold = pair.matches, _THRESHOLD * b.photo.diagonal
-    fit = find_homography(matches.in_a, matches.in_b, threshold, seed, max_rounds=_ROUNDS)
+    matches, threshold = pair.matches, THRESHOLD * b.photo.diagonal
+    fit = find_homography(matches.in_a, matches.in_b, threshold, seed, max_rounds=ROUNDS)
     if fit is None or (support := _distinct(matches[fit.inliers])) < FEWEST_MATCHES:
         return pair
     if not is_plausible(fit.matrix, matches.in_a[fit.inliers]):
         return replace(pair, inliers=fit.inliers, rejection="the matches imply an impossible distortion")
     pair = cross_checked(replace(pair, b_from_a=fit.matrix, inliers=fit.inliers, rejection=""), threshold)
-    guess = homography_guess(pair.b_from_a)
-    if measured := _measured(pair, track(a.grey, b.grey, guess), guess, b, seed):
+    if measured := measure(a, b, homography_guess(pair.b_from_a), seed).applied(pair):
         return measured
     is_sure = support > _SURE_MATCHES + _SURE_SHARE * len(matches)
     return replace(pair, points=matches[pair.inliers]) if is_sure else replace(pair, rejection=_DIFFER)
@@ -54,9 +49,9 @@ def pair_from_matches(a: Preview, b: Preview, matches: Matches, seed: int) -> Pa
 def pair_from_turn(a: Preview, b: Preview, matches: Matches, lenses: tuple[Lens, Lens], seed: int) -> Pair:
     """For known lenses: fisheyes, which no homography fits, and overlaps with only a handful of matches."""
     pair, (lens_a, lens_b) = _unproven(a, b, matches), lenses
-    matches, threshold = pair.matches, (_FISHEYE_THRESHOLD if lens_b.fisheye else _THRESHOLD) * b.photo.diagonal
+    matches, threshold = pair.matches, (_FISHEYE_THRESHOLD if lens_b.fisheye else THRESHOLD) * b.photo.diagonal
     rays = lens_a.unproject(matches.in_a), lens_b.unproject(matches.in_b)
-    fit = find_turn(*rays, threshold / lens_b.focal, seed, _ROUNDS)
+    fit = find_turn(*rays, threshold / lens_b.focal, seed, ROUNDS)
     if fit is None or (support := _distinct(matches[fit.inliers])) <= 2:
         return pair
 
@@ -65,23 +60,23 @@ def pair_from_turn(a: Preview, b: Preview, matches: Matches, lenses: tuple[Lens,
 
     b_from_a = lens_b.matrix @ fit.matrix @ np.linalg.inv(lens_a.matrix)
     pair = replace(pair, inliers=fit.inliers, b_from_a=b_from_a / b_from_a[2, 2], rejection="")
-    tracks = track(a.grey, b.grey, guess)
-    if measured := _measured(pair, tracks, guess, b, seed):
+    measurement = measure(a, b, guess, seed)
+    if measured := measurement.applied(pair):
         return measured
     chance = math.pi * threshold**2 / b.photo.box.area
     false_alarms = math.comb(len(matches), 2) * math.comb(len(matches) - 2, support - 2) * chance ** (support - 2)
-    if tracks.tried < 2 * _FEWEST_TRACKS and false_alarms < _MOST_FALSE_ALARMS:
+    if measurement.is_untestable and false_alarms < _MOST_FALSE_ALARMS:
         return replace(pair, points=matches[fit.inliers])
     return replace(pair, rejection=_DIFFER)
 
 
 def pair_from_guess(a: Preview, b: Preview, guess: Guess, found_by: str, seed: int) -> Pair | None:
     """The pair, if the photos agree near where `guess` takes a's points in b."""
-    tracks, threshold = track(a.grey, b.grey, guess), _THRESHOLD * b.photo.diagonal
-    pair = _measured(Pair(a.photo.id, b.photo.id, found_by=found_by, matches=tracks.found), tracks, guess, b, seed)
+    pair = measure(a, b, guess, seed).applied(Pair(a.photo.id, b.photo.id, found_by=found_by))
     if pair is None:
         return None
-    inliers = transfer_errors(pair.b_from_a, tracks.found.in_a, tracks.found.in_b) < threshold
+    pair, threshold = replace(pair, matches=pair.points), THRESHOLD * b.photo.diagonal
+    inliers = transfer_errors(pair.b_from_a, pair.points.in_a, pair.points.in_b) < threshold
     return cross_checked(replace(pair, inliers=inliers), threshold) if inliers.any() else None
 
 
@@ -98,22 +93,6 @@ def _unproven(a: Preview, b: Preview, matches: Matches) -> Pair:
     same_view = still.sum() >= max(FEWEST_MATCHES, len(matches) / 2) and _fills_frame(matches.in_a[still], a)
     matches = matches if same_view else matches[~still]
     return Pair(a.photo.id, b.photo.id, matches=matches, inliers=np.zeros(len(matches), bool), rejection=_FEW_AGREE)
-
-
-def _measured(pair: Pair, tracks: Tracks, guess: Guess, b: Preview, seed: int) -> Pair | None:
-    """The pair with its tracked points, and its homography refitted to them; None if too few patches were found."""
-    fewest, found = _FEWEST_TRACKS + _FOUND_SHARE * tracks.tried, tracks.found
-    if len(found) < fewest:
-        return None
-    guessed = guess(found.in_a)
-    fit = find_homography(guessed, found.in_b, _THRESHOLD * b.photo.diagonal, seed, max_rounds=_ROUNDS)
-    if fit is None or fit.inliers.sum() < fewest:
-        return None
-    errors = transfer_errors(fit.matrix, guessed, found.in_b)
-    weights = fit.inliers / (1 + (errors / (3 * np.median(errors[fit.inliers]) + 1e-6)) ** 2)
-    points = found[errors < _PARALLAX * b.photo.diagonal]
-    b_from_a = fit_homography(found.in_a, found.in_b, weights)
-    return replace(pair, points=points, agreement=len(points) / tracks.tried, b_from_a=b_from_a)
 
 
 def _distinct(matches: Matches) -> int:

@@ -138,7 +138,8 @@ def _follow(fixed: Pixels, moving: Pixels, starts: Floats, levels: int) -> tuple
         fixed, moving, starts, starts.copy(), winSize=(_WINDOW, _WINDOW), maxLevel=levels, criteria=_STOP
     )
     contrast = grid.sample(cv2.blur(cv2.absdiff(fixed, (MIDDLE,)), (_WINDOW, _WINDOW)), starts)  # type: ignore[call-overload]
-    return ends, (converged.ravel() > 0) & (mismatch.ravel() < _MOST_MISMATCH * contrast)
+    mismatch = np.where(converged, mismatch, np.inf)  # the others are left unset
+    return ends, mismatch.ravel() < _MOST_MISMATCH * contrast
 
 
 def _corners(image: Pixels, allowed: Mask) -> Floats:

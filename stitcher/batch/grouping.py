@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from stitcher.album import Album
-from stitcher.align.features import QUICK, detect
+from stitcher.align.features import CAREFUL, detect
 from stitcher.align.graph import components, neighbours
 from stitcher.align.omissions import ALONE, flaw_of
 from stitcher.batch.graph import MatchGraph
@@ -79,7 +79,7 @@ class SortingJob:
             return omission(photo.name, flaw)
         self.shelf.put("format", photo.id, album.format)
         self.shelf.put("preview", photo.id, preview)
-        self.shelf.put("features", photo.id, detect(preview.grey, self.options.detector, QUICK))
+        self.shelf.put("features", photo.id, detect(preview.grey, self.options.detector, CAREFUL))
         return None
 
 

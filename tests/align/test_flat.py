@@ -74,3 +74,12 @@ def test_a_mosaic_lies_the_way_of_most_of_its_photos():
     panorama = stitched([scan(flat_world(), centre, 180 * (k == 0)) for k, centre in enumerate(GRID[:3])])
     left, right = panorama.panorama_from_photo([(0, 0), (400, 0)], 1)
     assert right - left == pytest.approx((400, 0), abs=0.3)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_shuffled_tiles_with_thin_overlaps_are_all_placed(seed):
+    rng, world = np.random.default_rng(seed), flat_world(seed, (3400, 2000))
+    centres = rng.permutation([(420 + 755 * x, 330 + 560 * y) for x in range(4) for y in range(3)])
+    views = [scan(world, rng.normal(centre, 2), size=(800, 600), noise=2, seed=k) for k, centre in enumerate(centres)]
+    panorama = stitched(views)
+    assert panorama.left_out == [] and shape_px(panorama, views) < 0.25

@@ -77,3 +77,15 @@ def test_a_sliver_of_overlap_does_not_overrule_a_known_lens(seed):
     link = Pair(0, 1, points=points, b_from_a=fit_homography(points.in_a, points.in_b))
     photos = [Photo(id, "", None, 1600, 1200, focal_hint=lens.focal) for id in (0, 1)]
     assert best_motion(photos, [link], "auto", {}).bundle.motion is Motion.ROTATION
+
+
+@pytest.mark.parametrize(("relief", "motion"), [(0, Motion.PERSPECTIVE), (0.025, Motion.ROTATION)])
+def test_two_photos_from_two_spots_are_flat_only_if_the_subject_is(relief, motion):
+    rng, lens = np.random.default_rng(0), Lens(1600, 1200, 1650)
+    in_a = rng.uniform((700, 50), (1550, 1150), (150, 2))
+    rays = lens.unproject(in_a)
+    nearness = 1 + 0.6 * rays[:, 1:2] + rng.normal(0, relief, (150, 1))
+    in_b = lens.project((rays - nearness * (0.15, 0, 0)) @ rotation_about(np.radians([0, -14, 0])).T)
+    link = Pair(0, 1, points=Matches(in_a, in_b), b_from_a=fit_homography(in_a, in_b))
+    photos = [Photo(id, "", None, 1600, 1200, focal_hint=lens.focal) for id in (0, 1)]
+    assert best_motion(photos, [link], "auto", {}).bundle.motion is motion
