@@ -49,7 +49,7 @@ def _tasks(composition: Composition, format: PixelFormat, load: _Loader, alpha: 
         row = Box(0, top, whole.width, top + TILE[1]) & whole
         in_use = [(box, warp) for box, warp in in_use if box.bottom > top]
         in_use += [(each.box, load(each)) for start, each in due if top <= start < row.bottom]
-        strip = np.zeros((row.height, row.width, format.channels + alpha), format.dtype)
+        strip = np.empty((row.height, row.width, format.channels + alpha), format.dtype)
         for left in range(0, row.width, TILE[0]):
             tile = Box(left, row.top, left + TILE[0], row.bottom) & row
             warps = [warp for box, warp in in_use if (box & tile).area]
@@ -88,6 +88,7 @@ def _banded(placements: list[Placement], format: PixelFormat) -> list[Placement]
 
 
 def _draw(tile: Box, loading: list[Future[Warp | None]], out: Pixels, alpha: bool) -> None:
+    out[:] = 0  # here, so that it is in the cache for the drawing
     colour = np.zeros_like(out[..., :-1]) if alpha else out
     warps = [warp for future in loading if (warp := future.result())]
     covered = blend(tile, warps, colour[..., 0] if colour.shape[2] == 1 else colour)

@@ -9,13 +9,13 @@ import cv2
 import numpy as np
 
 from stitcher.arrays import Floats, Mask, Pixels
-from stitcher.compose import tone
+from stitcher.compose.grade import Grade
 from stitcher.compose.patches import photo_map
 from stitcher.compose.resample import REACH, cut_out, resample
 from stitcher.geometry import grid
 from stitcher.geometry.box import Box
 from stitcher.geometry.points import as_complex, shifted
-from stitcher.rasters import reduced, values_at
+from stitcher.rasters import reduced
 from stitcher.records.composition import Composition, Layer
 from stitcher.records.photo import Photo, Raster
 
@@ -23,7 +23,7 @@ Reader = Callable[[Photo, int, Box], Raster]  # a box of a photo, reduced by a p
 
 _LINEAR_BACKWARD = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 _LONGEST_STEP = 12  # pixels; a map that is interpolated over more would lose accuracy
-_UNSEEN_LIFT = 0.25  # levels; less is lost in the rounding
+_GRADE_CELLS = 2  # of the map's, along one of the fields of colour, which are smoother
 _OFF_SOURCE = -1e6  # where a map points for the pixels that need not be drawn
 _MOST_MINIFIED = 1.3  # photo pixels per canvas pixel; beyond it, interpolation alone would alias
 
@@ -50,8 +50,7 @@ class Warp:
     needed: Mask  # the points between which some pixel has weight
     weight: Floats
     fringe: Floats  # above 0 where the photo has weight, but may not cover the pixel
-    gain: Floats
-    touch_up: Floats
+    grade: Grade
     source_from_canvas: Floats | None  # if the map is a homography
 
     @classmethod
@@ -74,8 +73,6 @@ class Warp:
         source = read(layer.photo, 1 << max(0, math.floor(math.log2(minified))), used)
         if minified / source.step > _MOST_MINIFIED:
             source = reduced(source, minified / source.step)
-        gain = values_at(layer.gain, points)
-        touch_up = values_at(layer.touch_up, points) if layer.touch_up else np.ones_like(gain)
         homography = None
         if canvas.projection.name == "planar" and camera.lens.is_pinhole and not layer.displacement:
             photo_from_canvas = camera.lens.matrix @ camera.camera_from_world @ np.linalg.inv(canvas.matrix)
@@ -90,8 +87,7 @@ class Warp:
             needed=needed,
             weight=weight,
             fringe=fringe,
-            gain=gain,
-            touch_up=touch_up,
+            grade=Grade.of(layer, canvas, placement.box, step * _GRADE_CELLS),
             source_from_canvas=homography,
         )
 
@@ -99,7 +95,7 @@ class Warp:
         """What it leaves in the pixels that have no weight, or lie off the photo, means nothing."""
         near = self.cells_near(box)
         cut = near.within(self.cells)
-        points, needed, gain, touch_up = self.points[cut], self.needed[cut], self.gain[cut], self.touch_up[cut]
+        points, needed = self.points[cut], self.needed[cut]
         part = _span(points, needed).grown(REACH) & self.source.box.grown(REACH)
         if not (part & self.source.box).area:
             return
@@ -111,15 +107,7 @@ class Warp:
             part_from_box = _shift(-part.left, -part.top) @ self.source_from_canvas @ _shift(box.left, box.top)
         has_coarse_colour = self.layer.photo.has_coarse_colour and self.source.step == 1
         resample(cut_out(self.source.pixels, part), part_from_box, pixels, has_coarse_colour)
-        lift = (touch_up - 1) * np.float32(tone.PEDESTAL * np.iinfo(pixels.dtype).max)
-        if tone.rolls_off(pixels, gain, self.layer.keeps_white):
-            tone.expose(pixels, grid.enlarge(gain, near, self.step, box), self.layer.keeps_white)
-        else:
-            touch_up = touch_up * gain
-        if np.abs(lift).max() > _UNSEEN_LIFT:
-            tone.touch_up(pixels, *(grid.enlarge(field, near, self.step, box) for field in (touch_up, lift)))
-        else:
-            tone.scale(pixels, grid.enlarge(touch_up, near, self.step, box))
+        self.grade.apply(box, pixels)
 
     def covers(self, box: Box) -> Mask:
         """Which pixels of the box fall on the photo."""
