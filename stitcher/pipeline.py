@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from stitcher.align.linking import Linker
     from stitcher.panorama import Panorama
 
-_LATER_STAGES = ("stitcher.align.solve", "stitcher.compose.plan", "stitcher.panorama", "numpy.ma")  # for np.median
+# numpy.ma is what the first np.median would import.
+_LATER_STAGES = ("stitcher.align.solve", "stitcher.compose.plan", "stitcher.panorama", "numpy.ma")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ def stitch(photos: Inputs, **options: Any) -> Panorama:
     A Hugin project may stand in place of the photos.
     Raises `StitchError` if there is no panorama to be made. Photos that do not belong are in `Panorama.left_out`.
     """
-    return stitch_listed(list_inputs(photos), Options(**options))
+    chosen = Options(**options)  # checked before any folder is read
+    return stitch_listed(list_inputs(photos), chosen)
 
 
 def stitch_listed(

@@ -111,6 +111,12 @@ def test_a_wrong_number_raises_in_python_and_writes_nothing(wrong):
     assert contents(Path()) == before
 
 
+def test_a_wrong_option_is_named_before_any_folder_is_read():
+    Path("empty").mkdir()
+    with pytest.raises(ValueError, match="mode must be one of"):
+        stitcher.stitch("empty", mode="sideways")
+
+
 def test_a_photo_left_out_gives_status_3_and_is_named_even_when_quiet():
     status, result, messages = command(*PAIR, "stray.jpg", "-q")
     assert status == 3 and Path("panorama.jpg").exists() and result["left_out"][0]["photo"] == "stray.jpg"

@@ -85,11 +85,9 @@ class Bundle:
         )
 
     def only(self, pairs: Mask) -> "Bundle":
-        return (
-            self
-            if pairs.all()
-            else replace(self, ends=self.ends[pairs], points=self.points[:, pairs], weights=self.weights[pairs])
-        )
+        if pairs.all():
+            return self  # with what it has carried
+        return replace(self, ends=self.ends[pairs], points=self.points[:, pairs], weights=self.weights[pairs])
 
     def cameras(self, rig: Rig) -> dict[int, Camera]:
         lenses = [

@@ -14,7 +14,8 @@ def escalate(groups: Callable[[], list[list[int]]], *steps: tuple[Attempt, Candi
     settled: set[tuple[int, ...]] = set()
     while grown := set(map(tuple, groups())) - settled:
         settled |= grown
+        photos = set().union(*grown)
         for attempt, candidates in steps:
-            fresh = sorted(set(candidates(set().union(*grown))) - tried[attempt])
+            fresh = sorted(set(candidates(photos)) - tried[attempt])
             tried[attempt].update(fresh)
             attempt(fresh)

@@ -88,22 +88,22 @@ def _vertical(clues: Floats, down: Floats, slack: float) -> Floats:
 
 def _line_clues(lines: Lines, camera: Camera, down: Floats) -> tuple[Floats, Floats]:
     """Normals (n, 3) of the planes through the camera and each edge that is about upright; and the directions (m, 3)
-    of the long edges that are about level at eye height, as a horizon or a far shore is.
+    of the long edges that are about level at eye height, as a horizon or a far shore is, each as long as it counts.
     """
     upright, lying = (unit(camera.world_from_photo(ends)) for ends in lines)
     planes, directions = unit(np.cross(upright[:, 0], upright[:, 1])), unit(lying[:, 0] - lying[:, 1])
     spans = np.linalg.norm(lines.lying[:, 0] - lines.lying[:, 1], axis=1, keepdims=True) / camera.lens.diagonal
     is_horizon = (np.abs(lying @ down).max(1, initial=0) < _EYE_HEIGHT) & (np.abs(directions @ down) < _MOST_SLOPE)
-    return planes.compress(np.abs(planes @ down) < _MOST_LEAN, axis=0), (
-        directions * np.minimum(1, spans / _FULL_HORIZON)
-    )[is_horizon]
+    horizons = directions * np.minimum(1, spans / _FULL_HORIZON)
+    return planes.compress(np.abs(planes @ down) < _MOST_LEAN, axis=0), horizons[is_horizon]
 
 
 def _plausible(horizons: Floats, clues: Floats, down: Floats) -> Floats:
     """Those that slope no more than the cameras leave in doubt. The others are paths, hills and roofs."""
     covariance = np.linalg.inv(clues.T @ clues + np.outer(down, down) / _HORIZON_DOUBT**2)
-    doubt = np.sqrt((unit(horizons) @ covariance * unit(horizons)).sum(1) + _HORIZON_DOUBT**2)
-    return horizons.compress(np.abs(unit(horizons) @ down) < _PLAUSIBLE * doubt, axis=0)
+    directions = unit(horizons)
+    doubt = np.sqrt((directions @ covariance * directions).sum(1) + _HORIZON_DOUBT**2)
+    return horizons.compress(np.abs(directions @ down) < _PLAUSIBLE * doubt, axis=0)
 
 
 def _with_lines(down: Floats, clues: Floats, planes: Floats) -> Floats:

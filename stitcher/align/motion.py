@@ -131,7 +131,6 @@ def _is_clearly_better(fit: Fit, other: Fit) -> bool:
 
 def _as(fit: Fit, motion: Motion) -> Fit:
     """The fit of another flat motion, started from this one."""
-    can_roll, can_near = motion is not Motion.TRANSLATION, motion in (Motion.SIMILARITY, Motion.PERSPECTIVE)
-    rotations = fit.rig.rotations if can_roll else np.broadcast_to(np.eye(3), fit.rig.rotations.shape)
-    rig = Rig(rotations, fit.rig.positions * (1, 1, can_near), fit.rig.lenses)
+    rotations = fit.rig.rotations if motion.can_roll else np.broadcast_to(np.eye(3), fit.rig.rotations.shape)
+    rig = Rig(rotations, fit.rig.positions * (1, 1, motion.can_near), fit.rig.lenses)
     return replace(fit, bundle=replace(fit.bundle, motion=motion), rig=rig).settled()

@@ -22,7 +22,7 @@ def resample(source: Pixels, source_from_out: Floats, out: Pixels, has_coarse_co
     """Fills `out` through a homography (3, 3) or a map (rows, columns, 2). Points off the source cost next to nothing.
 
     Colour that was stored at half size, as in most JPEGs, has no detail that a linear kernel would lose. Then only the
-    brightness takes the cubic one, which saves over a quarter of the time.
+    brightness takes the cubic one, which saves about a fifth of the time.
     """
 
     def warped(pixels: Pixels, kernel: int, into: Pixels | None = None) -> Pixels:

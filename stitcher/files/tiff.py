@@ -12,13 +12,13 @@ from isal import isal_zlib
 
 from stitcher.arrays import Pixels
 from stitcher.files import vips
+from stitcher.files.exif import MILLIMETRES_PER_INCH
 from stitcher.files.signature import SOFTWARE
 from stitcher.workers import Workers
 
 CLASSIC_TIFF_BYTES = 4_000_000_000  # offsets end at 2³², and deflate can add a little to noise
 TILE = 256  # pixels
 _XMP_TAG = 700
-MILLIMETRES_PER_INCH = 25.4
 
 
 def write_tiled(image: vips.Image, path: Path, workers: Workers) -> None:

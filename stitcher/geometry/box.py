@@ -41,9 +41,8 @@ class Box(NamedTuple):
 
     def within(self, outer: "Box") -> tuple[slice, slice]:
         """The slices that pick this box from an array that spans `outer`."""
-        return slice(self.top - outer.top, self.bottom - outer.top), slice(
-            self.left - outer.left, self.right - outer.left
-        )
+        x, y = outer.left, outer.top
+        return slice(self.top - y, self.bottom - y), slice(self.left - x, self.right - x)
 
     def moved(self, x: int, y: int) -> "Box":
         return Box(self.left + x, self.top + y, self.right + x, self.bottom + y)

@@ -24,6 +24,14 @@ class Motion(Enum):
         return self is not Motion.ROTATION
 
     @property
+    def can_roll(self) -> bool:
+        return 2 in self.value
+
+    @property
+    def can_near(self) -> bool:
+        return 5 in self.value
+
+    @property
     def mode(self) -> str:
         return "flat" if self.is_flat else "rotation"
 

@@ -77,12 +77,8 @@ def minimise(problem: Problem[State], state: State, free: Mask, *, tolerance: fl
             damping = max(damping * _DAMPING_FACTOR, 10 * _FIRST_DAMPING)
             if damping > _MOST_DAMPING:
                 return state
-        state, gain, cost, damping = (
-            trial,
-            cost - trial_cost,
-            trial_cost,
-            max(damping / _DAMPING_FACTOR, _LEAST_DAMPING),
-        )
+        state, gain, cost = trial, cost - trial_cost, trial_cost
+        damping = max(damping / _DAMPING_FACTOR, _LEAST_DAMPING)
         if gain <= tolerance * cost:
             break
     return state

@@ -42,7 +42,3 @@ class Composition:
     has_gaps: bool  # some pixels of the picture may be covered by no photo
     scale: float  # canvas pixels per photo pixel
     seam_error: float  # grey levels by which the photos still differ along their seams
-
-    @property
-    def cameras(self) -> dict[int, Camera]:
-        return {layer.photo.id: layer.camera for layer in self.layers}

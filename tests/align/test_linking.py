@@ -67,6 +67,12 @@ def test_the_clock_overrules_the_order_given():
     assert is_orderly(in_turn(photos), {(1, 2)}) and not is_orderly(in_turn(photos), {(0, 1)})
 
 
+def motion_of_two(points, lens):
+    link = Pair(0, 1, points=points, b_from_a=fit_homography(points.in_a, points.in_b))
+    photos = [Photo(id, "", None, *lens.size, focal_hint=lens.focal) for id in (0, 1)]
+    return best_motion(photos, [link], "auto", {}).bundle.motion
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_sliver_of_overlap_does_not_overrule_a_known_lens(seed):
     """With a hand's parallax, a slide can fit a few points along one edge better than the true turn does."""
@@ -74,9 +80,7 @@ def test_a_sliver_of_overlap_does_not_overrule_a_known_lens(seed):
     in_a = rng.uniform((600, 1140), (970, 1170), (18, 2))
     turned = lens.project(lens.unproject(in_a) @ rotation_about(np.radians([36, 0, 0])).T)
     points = Matches(in_a, (turned - turned.mean(0)) * 1.01 + turned.mean(0))
-    link = Pair(0, 1, points=points, b_from_a=fit_homography(points.in_a, points.in_b))
-    photos = [Photo(id, "", None, 1600, 1200, focal_hint=lens.focal) for id in (0, 1)]
-    assert best_motion(photos, [link], "auto", {}).bundle.motion is Motion.ROTATION
+    assert motion_of_two(points, lens) is Motion.ROTATION
 
 
 @pytest.mark.parametrize(("relief", "motion"), [(0, Motion.PERSPECTIVE), (0.025, Motion.ROTATION)])
@@ -86,6 +90,4 @@ def test_two_photos_from_two_spots_are_flat_only_if_the_subject_is(relief, motio
     rays = lens.unproject(in_a)
     nearness = 1 + 0.6 * rays[:, 1:2] + rng.normal(0, relief, (150, 1))
     in_b = lens.project((rays - nearness * (0.15, 0, 0)) @ rotation_about(np.radians([0, -14, 0])).T)
-    link = Pair(0, 1, points=Matches(in_a, in_b), b_from_a=fit_homography(in_a, in_b))
-    photos = [Photo(id, "", None, 1600, 1200, focal_hint=lens.focal) for id in (0, 1)]
-    assert best_motion(photos, [link], "auto", {}).bundle.motion is motion
+    assert motion_of_two(Matches(in_a, in_b), lens) is motion

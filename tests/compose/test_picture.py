@@ -131,7 +131,7 @@ def test_every_pixel_that_a_photo_covers_is_drawn_and_no_other(seed):
     panorama = stitched(views, crop=False, projection=PROJECTIONS[1 + seed])
     canvas, picture = panorama.composition.canvas, panorama.to_array(alpha=True)
     rays = canvas.world_from_canvas(np.arange(canvas.width)[None], np.arange(canvas.height)[:, None])
-    seen = np.any([camera.sees(rays) for camera in panorama.composition.cameras.values()], axis=0)
+    seen = np.any([layer.camera.sees(rays) for layer in panorama.composition.layers], axis=0)
     wrong = np.uint8(seen != (picture[..., 3] > 0))
     assert wrong.sum() < 60 and not cv2.erode(wrong, np.ones((2, 2), np.uint8)).any()  # rounding, on the very edge
     rim = seen & ~cv2.erode(np.uint8(seen), np.ones((3, 3), np.uint8)).view(bool) & (wrong == 0)
