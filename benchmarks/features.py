@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from benchmarks.photo_sets import grid, photo_set, row, sphere, stray
-from benchmarks.timing import CACHE, HERE, STITCH, in_turn, print_head, print_row
+from benchmarks.timing import CACHE, HERE, STITCH, consecutive, print_head, print_row
 
 WIDTHS = {"small": 1000, "large": 4000}  # of each of three photos: 0.75 and 12 MP
 FORMS_IN = ("turned.jpg", "png", "tif", "webp", "avif", "heic", "16.png", "16.tif")
@@ -81,7 +81,7 @@ def main():
                 continue
             # The plain job runs again beside each feature, since a machine's speed drifts.
             ways = {way: each for way, each in prepare().items() if way in given.ways}
-            timings = in_turn({"plain": table["plain"]()["Command"], **ways}, given.runs)
+            timings = consecutive({"plain": table["plain"]()["Command"], **ways}, given.runs)
             plain = timings.pop("plain")
             cells = {
                 way: f"{each.seconds:.2f} s, {each.seconds / plain.seconds:.1f}×" if each else "failed"

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from benchmarks.photo_sets import grid, photo_set, ring, row
-from benchmarks.timing import CACHE, HERE, STITCH, in_turn, print_head, print_row, size_of
-from stitcher.files.inputs import photos_in
+from benchmarks.timing import CACHE, HERE, STITCH, consecutive, print_head, print_row, size_of
+from stitcher.io.inputs import photos_in
 
 PEERS = CACHE / "peers" / "bin"  # the Makefile builds this environment
 SCENES = {"pair": (row, 4000, 2), "row": (row, 4000, 8), "ring": (ring, 2000, 12), "flat": (grid, 2000, 3, 3)}
@@ -26,7 +26,7 @@ def commands(photos, is_flat, with_hugin):
 
 
 def race(name, photos, runs, with_hugin):
-    timings = in_turn(commands(photos, "flat" in name, with_hugin), runs)
+    timings = consecutive(commands(photos, "flat" in name, with_hugin), runs)
     best = min((each.seconds for program, each in timings.items() if each and program != "stitch"), default=None)
     megapixels = sum(width * height for width, height in map(size_of, photos)) / 1e6
     title = f"{name}: {len(photos)} photos, {megapixels:.0f} MP"

@@ -13,7 +13,7 @@ from statistics import median
 
 from PIL import Image
 
-from stitcher.workers import usable_cores
+from stitcher.runtime.workers import usable_cores
 
 HERE = Path(__file__).resolve().parent
 CACHE = HERE / ".cache"
@@ -47,7 +47,7 @@ def run(command):
         return Timing(seconds, usage.ru_maxrss * RSS_UNIT / 1e6, size_of(output) if output.exists() else None)
 
 
-def in_turn(commands, runs):
+def consecutive(commands, runs):
     """The median timing of each named command, or None. They take turns, so that a slow spell falls on all alike."""
     timings = {name: [] for name in commands}
     for _ in range(runs):

@@ -4,20 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from stitcher.api.panorama import Panorama
+    from stitcher.api.pipeline import stitch
     from stitcher.batch.api import stitch_batch
-    from stitcher.errors import StitchError
     from stitcher.geometry.homography import find_homography
-    from stitcher.panorama import Panorama
-    from stitcher.pipeline import stitch
+    from stitcher.runtime.errors import StitchError
 
 __version__ = "0.2.0"
 __all__ = ["Panorama", "StitchError", "find_homography", "stitch", "stitch_batch"]
 
 _HOMES = {
-    "Panorama": "panorama",
-    "StitchError": "errors",
+    "Panorama": "api.panorama",
+    "StitchError": "runtime.errors",
     "find_homography": "geometry.homography",
-    "stitch": "pipeline",
+    "stitch": "api.pipeline",
     "stitch_batch": "batch.api",
 }
 

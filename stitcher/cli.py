@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from stitcher import __version__
-from stitcher.options import (
+from stitcher.model.options import (
     DEFAULT_OUTPUT,
     DEFAULT_QUALITY,
     DETECTORS,
@@ -19,8 +19,8 @@ from stitcher.options import (
     QUALITIES,
     Options,
 )
-from stitcher.process import prepare_for_work, run_and_leave
-from stitcher.verdict import Verdict
+from stitcher.runtime.process import prepare_for_work, run_and_leave
+from stitcher.summary import Summary
 
 _BATCH_OUTPUT = "panoramas"
 _ANY_PATH = click.Path(readable=False)  # checked where it is opened, so that a bad file is a failure and not misuse
@@ -135,18 +135,18 @@ def main(batch: bool, as_json: bool, max_error: float | None, quiet: bool, verbo
             photos, _BATCH_OUTPUT if output is None else output, processes=True, **given, **vars(options)
         )
     else:
-        from stitcher.job import Outputs, run_job
+        from stitcher.api.job import Outputs, run_job
 
         output = DEFAULT_OUTPUT if output is None else output
         result = run_job(photos, options, Outputs(Path(output), **given))
         for panorama in result["panoramas"]:
             panorama["output"] = output  # as it was typed
-    verdict = Verdict(result, batch, max_error)
-    for line in [*verdict.problems(), *([] if quiet else verdict.account(verbose))]:
+    summary = Summary(result, batch, max_error)
+    for line in [*summary.problems(), *([] if quiet else summary.account(verbose))]:
         click.echo(line, err=True)
     if as_json:
         click.echo(json.dumps(result))
-    sys.exit(verdict.status)
+    sys.exit(summary.status)
 
 
 def _with_flags(message: str) -> str:

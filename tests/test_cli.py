@@ -14,7 +14,7 @@ import pytest
 import stitcher
 from stitcher.cli import main
 from tests.cards import command, row, save, save_all
-from tests.files.photo_kinds import contents
+from tests.io.photo_kinds import contents
 from tests.scenes import b_from_a, photograph, sphere_world
 
 PAIR = ["0.jpg", "1.jpg"]

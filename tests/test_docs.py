@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from stitcher.cli import main
-from stitcher.options import PROJECTIONS, Options
+from stitcher.model.options import PROJECTIONS, Options
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

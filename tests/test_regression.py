@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import stitcher
-from stitcher.compose import blend, plan
+from stitcher.compose import plan
 from stitcher.geometry.homography import _Estimator
+from stitcher.render import blend
 
 SAMPLES = Path(__file__).parents[1] / "sample_images"
 SETS = ["pair", "row", "scan"]

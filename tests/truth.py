@@ -15,7 +15,7 @@ def _probes(view):
 
 
 def _found_and_true(panorama, views):
-    cameras = {layer.photo.id: layer.camera for layer in panorama.composition.layers}
+    cameras = {layer.view.id: layer.camera for layer in panorama.plan.layers}
     found = np.concatenate([camera.world_from_photo(_probes(views[id])) for id, camera in cameras.items()])
     return found, np.concatenate([views[id].to_world(_probes(views[id])) for id in cameras])
 
@@ -43,6 +43,6 @@ def tilt_degrees(panorama, views):
 
 def true_picture(panorama, views, world):
     """What the panorama of a turning camera should show."""
-    canvas = panorama.composition.canvas
+    canvas = panorama.plan.canvas
     rays = canvas.world_from_canvas(np.arange(canvas.width)[None], np.arange(canvas.height)[:, None])
     return world.colours(unit(rays) @ true_from_found(panorama, views).T)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stitcher.align.lenses import LensKit
-from stitcher.arrays import Floats, Integers, Mask
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.geometry.least_squares import NormalEquations, minimise
 from stitcher.geometry.lens import Lens
-from stitcher.geometry.points import as_complex
 from stitcher.geometry.rotation import cross_matrix, rotation_about
-from stitcher.records.alignment import Pair
+from stitcher.image.raster import as_complex
+from stitcher.model.alignment import Pair
+from stitcher.runtime.arrays import Floats, Integers, Mask
 
 FOCAL, A, B, C, SHIFT_X, SHIFT_Y = range(6)  # a lens's unknowns, as in `Lens.derivatives`
 
@@ -25,15 +25,15 @@ _POINTS_PER_PAIR = (16, 200)
 # Errors within a pair share their causes (parallax, the lens), so against a prior its points count as this many.
 _INDEPENDENT_POINTS = 8
 # What is believed before the photos are seen, as standard deviations.
-_LENS_DOUBT = (1.0, 0.05, 0.05, 0.05, 0.01, 0.01)  # log focal; the polynomial; the shift, in diagonals
-_HINTED_FOCAL_DOUBT = 0.03  # EXIF rounds to whole millimetres, and focusing changes the focal length
-_FLAT_FOCAL_DOUBT = 0.15  # a flat subject says little about it
-_TILT_DOUBT = 0.3  # radians, of a camera that faces a flat subject
+_LENS_SIGMA = (1.0, 0.05, 0.05, 0.05, 0.01, 0.01)  # log focal; the polynomial; the shift, in diagonals
+_HINTED_FOCAL_SIGMA = 0.03  # EXIF rounds to whole millimetres, and focusing changes the focal length
+_FLAT_FOCAL_SIGMA = 0.15  # a flat subject says little about it
+_TILT_SIGMA = 0.3  # radians, of a camera that faces a flat subject
 _BIGGEST_STEP = np.array([1, 1, 1, 1, np.inf, np.inf])  # of a lens; keeps a wild trial step finite
 
 
 @dataclass(frozen=True)
-class Rig:
+class BundleState:
     """The unknowns. Photos are in the order of `Bundle.photos`."""
 
     rotations: Floats  # (photos, 3, 3)
@@ -64,7 +64,7 @@ class Bundle:
     points: Floats  # (2, pairs, k, 2)
     weights: Floats  # (pairs, 1): below 1 where points had to be repeated to fill the block
     noise: float = 1  # pixels: the scale of the Cauchy loss
-    _last: list[tuple[Rig, _Carried]] = field(default_factory=list, init=False)
+    _last: list[tuple[BundleState, _Carried]] = field(default_factory=list, init=False)
 
     @classmethod
     def of(cls, motion: Motion, kit: LensKit, links: Sequence[Pair], points: int) -> "Bundle":
@@ -89,12 +89,12 @@ class Bundle:
             return self  # with what it has carried
         return replace(self, ends=self.ends[pairs], points=self.points[:, pairs], weights=self.weights[pairs])
 
-    def cameras(self, rig: Rig) -> dict[int, Camera]:
+    def cameras(self, state: BundleState) -> dict[int, Camera]:
         lenses = [
-            rig.lenses[lens]._replace(width=width, height=height)
+            state.lenses[lens]._replace(width=width, height=height)
             for lens, (width, height) in zip(self.lens_of, self.sizes.tolist(), strict=True)
         ]
-        return dict(zip(self.photos, map(Camera, lenses, rig.rotations, rig.positions), strict=True))
+        return dict(zip(self.photos, map(Camera, lenses, state.rotations, state.positions), strict=True))
 
     def free(self, lens_terms: Sequence[int]) -> Mask:
         """Which unknowns may move: six for each photo, then six for each lens. One photo holds the world still."""
@@ -104,30 +104,32 @@ class Bundle:
         lenses[:, FOCAL] &= self.motion in (Motion.ROTATION, Motion.PERSPECTIVE)
         return np.concatenate([poses, lenses]).ravel()
 
-    def adjusted(self, rig: Rig, lens_terms: Sequence[int], tolerance: float) -> Rig:
-        return minimise(self, rig, self.free(lens_terms), tolerance=tolerance)
+    def adjusted(self, state: BundleState, lens_terms: Sequence[int], tolerance: float) -> BundleState:
+        return minimise(self, state, self.free(lens_terms), tolerance=tolerance)
 
-    def errors(self, rig: Rig) -> Floats:
+    def errors(self, state: BundleState) -> Floats:
         """In pixels, (pairs, k)."""
-        errors: Floats = np.abs(as_complex(self._carried(rig).residuals))[..., 0]
+        errors: Floats = np.abs(as_complex(self._carried(state).residuals))[..., 0]
         return errors
 
     def loss(self, errors: Floats) -> Floats:
         loss: Floats = self.weights * np.log1p((errors / self.noise) ** 2)
         return loss
 
-    def cost(self, rig: Rig) -> float:
-        offsets, stiffness = self._prior(rig)
-        return float(self.loss(self.errors(rig)).sum() + stiffness @ offsets**2)
+    def cost(self, state: BundleState) -> float:
+        offsets, stiffness = self._prior(state)
+        return float(self.loss(self.errors(state)).sum() + stiffness @ offsets**2)
 
-    def linearised(self, rig: Rig) -> NormalEquations:
-        return self.equations(rig, *self.jacobian(rig))
+    def linearised(self, state: BundleState) -> NormalEquations:
+        return self.equations(state, *self.jacobian(state))
 
-    def equations(self, rig: Rig, jacobian: Floats, residuals: Floats, used: Mask | bool = True) -> NormalEquations:
+    def equations(
+        self, state: BundleState, jacobian: Floats, residuals: Floats, used: Mask | bool = True
+    ) -> NormalEquations:
         weights = used * self.weights / (self.noise**2 + (residuals**2).sum(-1))
         blocks = np.column_stack([self.ends, self.lens_of[self.ends] + len(self.photos)])
         columns = (blocks[..., None] * 6 + np.arange(6)).reshape(len(blocks), -1)
-        offsets, stiffness = self._prior(rig)
+        offsets, stiffness = self._prior(state)
         return NormalEquations.of(
             columns,
             jacobian.reshape(len(blocks), -1, 24),
@@ -136,66 +138,66 @@ class Bundle:
             (stiffness, stiffness * offsets),
         )
 
-    def jacobian(self, rig: Rig) -> tuple[Floats, Floats]:
+    def jacobian(self, state: BundleState) -> tuple[Floats, Floats]:
         """Derivatives (pairs, k, 2, 24) by pose a, pose b, lens a and lens b; and the residuals (pairs, k, 2)."""
-        lens_a, lens_b, b_from_a, rays_a, rays_b, residuals = self._carried(rig)
+        lens_a, lens_b, b_from_a, rays_a, rays_b, residuals = self._carried(state)
         (a_by_ray, a_by_lens), (b_by_ray, b_by_lens) = lens_a.derivatives(rays_a), lens_b.derivatives(rays_b)
         b_by_ray_a = _times(b_by_ray, b_from_a)
         a, b = self.ends.T
-        nearness = (rays_a @ rig.rotations[a][:, :, 2:] / (1 - rig.positions[a, 2, None, None]))[..., None]
+        nearness = (rays_a @ state.rotations[a][:, :, 2:] / (1 - state.positions[a, 2, None, None]))[..., None]
         # A pixel of a moves its ray by the dual basis of the two rows of `a_by_ray`, which are square to the ray.
         along_x, along_y = np.cross(a_by_ray[..., 1, :], rays_a), np.cross(rays_a, a_by_ray[..., 0, :])
         ray_by_a = np.stack([along_x, along_y], -1) / (along_x * a_by_ray[..., 0, :]).sum(-1)[..., None, None]
         parts = [
             b_by_ray_a @ cross_matrix(rays_a),
-            _times(b_by_ray_a, rig.rotations[a]) * nearness,
+            _times(b_by_ray_a, state.rotations[a]) * nearness,
             -b_by_ray @ cross_matrix(rays_b),
-            _times(b_by_ray, -rig.rotations[b]) * nearness,
+            _times(b_by_ray, -state.rotations[b]) * nearness,
             -b_by_ray_a @ ray_by_a @ a_by_lens,
             b_by_lens,
         ]
         return np.concatenate(parts, -1), residuals
 
-    def stepped(self, rig: Rig, step: Floats) -> Rig:
+    def stepped(self, state: BundleState, step: Floats) -> BundleState:
         poses, lenses = np.split(step.reshape(-1, 6), [len(self.photos)])
-        return Rig(
-            rotation_about(poses[:, :3]) @ rig.rotations,
-            rig.positions + poses[:, 3:],
+        return BundleState(
+            rotation_about(poses[:, :3]) @ state.rotations,
+            state.positions + poses[:, 3:],
             tuple(
                 lens.stepped(change.clip(-_BIGGEST_STEP, _BIGGEST_STEP))
-                for lens, change in zip(rig.lenses, lenses, strict=True)
+                for lens, change in zip(state.lenses, lenses, strict=True)
             ),
         )
 
-    def _carried(self, rig: Rig) -> _Carried:
+    def _carried(self, state: BundleState) -> _Carried:
         """The cost of a rig is mostly followed by its derivatives, so the last result is kept."""
-        if not (self._last and self._last[0][0] is rig):
-            self._last[:] = [(rig, self._carry(rig))]
+        if not (self._last and self._last[0][0] is state):
+            self._last[:] = [(state, self._carry(state))]
         return self._last[0][1]
 
-    def _carry(self, rig: Rig) -> _Carried:
+    def _carry(self, state: BundleState) -> _Carried:
         a, b = self.ends.T
-        camera_from_world = rig.rotations @ (np.eye(3) - rig.positions[..., None] * (0, 0, 1))
+        camera_from_world = state.rotations @ (np.eye(3) - state.positions[..., None] * (0, 0, 1))
         b_from_a = camera_from_world[b] @ np.linalg.inv(camera_from_world)[a]
-        fields = np.column_stack([self.sizes, np.array(rig.lenses)[self.lens_of, 2:]])  # each photo's own size
+        fields = np.column_stack([self.sizes, np.array(state.lenses)[self.lens_of, 2:]])  # each photo's own size
         lens_a, lens_b = Lens.stack(fields[a]), Lens.stack(fields[b])
         rays_a = lens_a.unproject(self.points[0])
         rays_b = rays_a @ b_from_a.swapaxes(1, 2)
         return _Carried(lens_a, lens_b, b_from_a, rays_a, rays_b, lens_b.project(rays_b) - self.points[1])
 
-    def _prior(self, rig: Rig) -> tuple[Floats, Floats]:
+    def _prior(self, state: BundleState) -> tuple[Floats, Floats]:
         """For each unknown, how far it is from what was expected, and the cost of that distance squared."""
         poses, pose_stiffness = np.zeros((2, len(self.photos), 6))
         if self.motion is Motion.PERSPECTIVE:
-            poses[:, 0], poses[:, 1] = -rig.rotations[:, 1, 2], rig.rotations[:, 0, 2]
-            pose_stiffness[:, :2] = _TILT_DOUBT**-2
-        now, expected = (np.array([lens.terms for lens in lenses]) for lenses in (rig.lenses, self.expected))
+            poses[:, 0], poses[:, 1] = -state.rotations[:, 1, 2], state.rotations[:, 0, 2]
+            pose_stiffness[:, :2] = _TILT_SIGMA**-2
+        now, expected = (np.array([lens.terms for lens in lenses]) for lenses in (state.lenses, self.expected))
         lenses = now - expected
         lenses[:, FOCAL] = np.log(now[:, FOCAL] / expected[:, FOCAL])
-        doubt = np.tile(_LENS_DOUBT, (len(lenses), 1))
+        doubt = np.tile(_LENS_SIGMA, (len(lenses), 1))
         if self.motion is Motion.PERSPECTIVE:
-            doubt[:, FOCAL] = _FLAT_FOCAL_DOUBT
-        doubt[self.hinted, FOCAL] = _HINTED_FOCAL_DOUBT
+            doubt[:, FOCAL] = _FLAT_FOCAL_SIGMA
+        doubt[self.hinted, FOCAL] = _HINTED_FOCAL_SIGMA
         doubt[:, SHIFT_X:] *= [[lens.diagonal] for lens in self.expected]
         stiffness = np.concatenate([pose_stiffness, doubt**-2.0]) * self.points.shape[2] / _INDEPENDENT_POINTS / 4
         return np.concatenate([poses, lenses]).ravel(), stiffness.ravel()

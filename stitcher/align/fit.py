@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from stitcher.align.bundle import FOCAL, B, Bundle, Rig
+from stitcher.align.bundle import FOCAL, B, Bundle, BundleState
 from stitcher.align.lenses import LensKit
-from stitcher.arrays import Floats, Mask
 from stitcher.geometry.camera import Motion
-from stitcher.records.alignment import Pair
+from stitcher.model.alignment import Pair
+from stitcher.runtime.arrays import Floats, Mask
 
 _ROUGH_POINTS, _MOST_ROUGH_POINTS = 60, 800  # for each link, and in all
 _FINE_POINTS = 5000
@@ -33,12 +33,12 @@ class Fit:
     kit: LensKit
     links: Sequence[Pair]
     bundle: Bundle
-    rig: Rig
+    state: BundleState
     lens_terms: tuple[int, ...] = (FOCAL, B)
 
     @cached_property
     def errors(self) -> Floats:
-        return self.bundle.errors(self.rig)
+        return self.bundle.errors(self.state)
 
     @cached_property
     def link_errors(self) -> Floats:
@@ -55,13 +55,13 @@ class Fit:
 
     @property
     def diagonal(self) -> float:
-        return self.rig.lenses[0].diagonal
+        return self.state.lenses[0].diagonal
 
     @classmethod
-    def rough(cls, motion: Motion, kit: LensKit, links: Sequence[Pair], rig: Rig) -> "Fit":
+    def rough(cls, motion: Motion, kit: LensKit, links: Sequence[Pair], state: BundleState) -> "Fit":
         """On enough points to choose between models."""
         return cls(
-            kit, links, Bundle.of(motion, kit, links, min(_ROUGH_POINTS * len(links), _MOST_ROUGH_POINTS)), rig
+            kit, links, Bundle.of(motion, kit, links, min(_ROUGH_POINTS * len(links), _MOST_ROUGH_POINTS)), state
         ).settled()
 
     def fine(self) -> "Fit":
@@ -75,8 +75,8 @@ class Fit:
         fit, noise = self, noise or min(worst * _NOISE_PER_ERROR, _WIDEST_NOISE * self.diagonal)
         while True:
             bundle = replace(fit.bundle, noise=max(noise, _LEAST_NOISE))
-            rig = bundle.only(fit.within_reach).adjusted(fit.rig, fit.lens_terms, _TOLERANCE)
-            fit = replace(fit, bundle=bundle, rig=rig)
+            state = bundle.only(fit.within_reach).adjusted(fit.state, fit.lens_terms, _TOLERANCE)
+            fit = replace(fit, bundle=bundle, state=state)
             floor = max(_NOISE_PER_ERROR * float(np.median(fit.errors[fit.within_reach])), _LEAST_NOISE)
             if not noise > _NEAR_NOISE * floor:
                 return fit

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stitcher.align.bundle import Rig
-from stitcher.align.graph import Tree, spanning_tree
+from stitcher.align.bundle import BundleState
 from stitcher.align.lenses import LensKit
-from stitcher.align.order import is_orderly
-from stitcher.arrays import Floats
 from stitcher.geometry.camera import Motion
 from stitcher.geometry.rotation import best_rotation, rotation_about, unit
-from stitcher.records.alignment import Key, Pair
+from stitcher.match.order import is_orderly
+from stitcher.model.alignment import Key, Pair
+from stitcher.model.graph import Tree, spanning_tree
+from stitcher.runtime.arrays import Floats
 
 _IN_TURN_BONUS = 1.3
 _LEAST_AGREEMENT = 0.1  # stands for that of a link which only matches vouch for
@@ -28,7 +28,7 @@ def trusted_tree(links: Sequence[Pair], steps: Sequence[Key]) -> Tree:
     return spanning_tree(links, trust)
 
 
-def chained(motion: Motion, kit: LensKit, tree: Tree) -> Rig:
+def chained(motion: Motion, kit: LensKit, tree: Tree) -> BundleState:
     lenses = kit.by_photo()
     fit = best_turn if motion is Motion.ROTATION else best_similarity
     camera_from_world = {tree[0][0]: np.eye(3)}
@@ -37,10 +37,10 @@ def chained(motion: Motion, kit: LensKit, tree: Tree) -> Rig:
         camera_from_world[photo] = fit(rays[parent], rays[photo]) @ camera_from_world[parent]
     matrices = np.array([camera_from_world[photo.id] for photo in kit.photos])
     if motion is Motion.ROTATION:
-        return Rig(matrices, np.zeros((len(matrices), 3)), tuple(kit.lenses))
+        return BundleState(matrices, np.zeros((len(matrices), 3)), tuple(kit.lenses))
     twist = matrices[:, 0, 0] + 1j * matrices[:, 1, 0]
     positions = np.linalg.inv(matrices)[:, :, 2] - (0, 0, 1) / np.abs(twist)[:, None]
-    return Rig(rotation_about(np.outer(np.angle(twist), (0, 0, 1))), positions, tuple(kit.lenses))
+    return BundleState(rotation_about(np.outer(np.angle(twist), (0, 0, 1))), positions, tuple(kit.lenses))
 
 
 def best_turn(rays_a: Floats, rays_b: Floats) -> Floats:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stitcher.align.graph import Tree
-from stitcher.arrays import Floats
+from stitcher.geometry.homography import area_change
 from stitcher.geometry.lens import Lens
 from stitcher.geometry.mean_shift import dominant
 from stitcher.geometry.rotation import best_rotation, unit
-from stitcher.geometry.scale import area_change
-from stitcher.records.alignment import Pair
-from stitcher.records.photo import Photo
+from stitcher.model.alignment import Pair
+from stitcher.model.graph import Tree
+from stitcher.model.view import View
+from stitcher.runtime.arrays import Floats
 
 _LEAST_ZOOM = 0.06  # in log units; a smaller change of scale between two photos is put down to parallax
 _FOCALS = np.geomspace(0.2, 20, 49)  # the candidates, in diagonals: from 136° to 3° across, 10% apart
@@ -27,7 +27,7 @@ _USUAL_FOCAL = 0.7  # diagonals; a flat subject's picture does not depend on it 
 
 @dataclass(frozen=True)
 class LensKit:
-    photos: Sequence[Photo]
+    photos: Sequence[View]
     lens_of: list[int]  # for each photo
     lenses: list[Lens]
     hinted: list[bool]  # for each lens: its focal length is EXIF's
@@ -39,7 +39,7 @@ class LensKit:
         }
 
 
-def lenses_for_rotation(photos: Sequence[Photo], tree: Tree) -> LensKit:
+def lenses_for_rotation(photos: Sequence[View], tree: Tree) -> LensKit:
     by_id = {photo.id: photo for photo in photos}
     zooms = {tree[0][0]: 1.0}  # focal lengths, relative to the first photo's
     for parent, photo, link in tree:
@@ -49,7 +49,7 @@ def lenses_for_rotation(photos: Sequence[Photo], tree: Tree) -> LensKit:
     return _kit(photos, [Lens(photo.width, photo.height, focal * zooms[photo.id]) for photo in photos], believed)
 
 
-def likely_lenses(photos: Mapping[int, Photo], links: Sequence[Pair]) -> dict[int, Lens]:
+def likely_lenses(photos: Mapping[int, View], links: Sequence[Pair]) -> dict[int, Lens]:
     """For photos that are not all linked yet, taken to share a zoom."""
     voted = _voted_focal(photos, dict.fromkeys(photos, 1.0), links)[0] if links else None
     return {
@@ -58,18 +58,18 @@ def likely_lenses(photos: Mapping[int, Photo], links: Sequence[Pair]) -> dict[in
     }
 
 
-def known_lenses(photos: Sequence[Photo], lenses: Mapping[int, Lens]) -> LensKit:
+def known_lenses(photos: Sequence[View], lenses: Mapping[int, Lens]) -> LensKit:
     return _kit(photos, [lenses[photo.id] for photo in photos], believed=False)
 
 
-def lenses_for_flat(photos: Sequence[Photo]) -> LensKit:
+def lenses_for_flat(photos: Sequence[View]) -> LensKit:
     """One focal length for all: a camera's distance stands in for its zoom."""
     hints = [photo.focal_hint for photo in photos if photo.focal_hint]
     focal = float(np.median(hints or [_USUAL_FOCAL * photo.diagonal for photo in photos]))
     return _kit(photos, [Lens(photo.width, photo.height, focal) for photo in photos], believed=True)
 
 
-def _kit(photos: Sequence[Photo], lenses: Sequence[Lens], believed: bool) -> LensKit:
+def _kit(photos: Sequence[View], lenses: Sequence[Lens], believed: bool) -> LensKit:
     """Photos of one camera, size and zoom share the first one's lens."""
     kit = LensKit(photos, [], [], [])
     known: dict[tuple[object, ...], list[int]] = {}
@@ -88,7 +88,7 @@ def _same_zoom(focal: float, other: float) -> bool:
     return abs(math.log(focal / other)) < _LEAST_ZOOM
 
 
-def _voted_focal(photos: Mapping[int, Photo], zooms: Mapping[int, float], links: Sequence[Pair]) -> tuple[float, bool]:
+def _voted_focal(photos: Mapping[int, View], zooms: Mapping[int, float], links: Sequence[Pair]) -> tuple[float, bool]:
     """The focal length at zoom 1, and whether it is EXIF's. Each link votes for the one that makes it a pure turn."""
     diagonal = np.median([photo.diagonal / zooms[id] for id, photo in photos.items()])
     hints = [photo.focal_hint / zooms[id] for id, photo in photos.items() if photo.focal_hint]
@@ -103,7 +103,7 @@ def _voted_focal(photos: Mapping[int, Photo], zooms: Mapping[int, float], links:
     return float(candidates[-1] if believed else focal), believed
 
 
-def _zoom(link: Pair, a: Photo, b: Photo) -> float:
+def _zoom(link: Pair, a: View, b: View) -> float:
     """b's focal length over a's. A turn leaves the scale alone where a point is equally far off both axes."""
     scales = np.sqrt(np.abs(area_change(link.b_from_a, link.points.in_a)))
     off_a, off_b = (
@@ -114,11 +114,11 @@ def _zoom(link: Pair, a: Photo, b: Photo) -> float:
     return 1 if _same_zoom(zoom, 1) else zoom
 
 
-def _misfits(link: Pair, photos: Mapping[int, Photo], zooms: Mapping[int, float], focals: Floats) -> Floats:
+def _misfits(link: Pair, photos: Mapping[int, View], zooms: Mapping[int, float], focals: Floats) -> Floats:
     """For each focal length: how far, in pixels, the best pure turn is from the pair's points."""
     points = link.points.spread(_POINTS_PER_VOTER)
 
-    def rays(photo: Photo, seen: Floats) -> Floats:
+    def rays(photo: View, seen: Floats) -> Floats:
         lenses = Lens.stack([Lens(photo.width, photo.height, focal * zooms[photo.id]) for focal in focals])
         return unit(lenses.unproject(seen))
 

@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from stitcher.align.lines import Lines
-from stitcher.arrays import Floats
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.rotation import rotation_about, unit
-from stitcher.records.alignment import Pair
+from stitcher.model.alignment import Pair
+from stitcher.runtime.arrays import Floats
 
 # Each clue is a vector that should be square to the vertical, to within so many radians.
-_ROLL_DOUBT = np.radians(1.5)  # people hold a camera level
-_ROW_DOUBT = np.radians(3)  # and keep their pitch from one photo of a row to the next
-_PITCH_DOUBT = np.radians(12)  # and, when nothing else tells, look towards the horizon
-_LINE_DOUBT = np.radians(0.8)  # an upright edge lies in a plane with the vertical
-_HORIZON_DOUBT = np.radians(0.3)
+_ROLL_SIGMA = np.radians(1.5)  # people hold a camera level
+_ROW_SIGMA = np.radians(3)  # and keep their pitch from one photo of a row to the next
+_PITCH_SIGMA = np.radians(12)  # and, when nothing else tells, look towards the horizon
+_LINE_SIGMA = np.radians(0.8)  # an upright edge lies in a plane with the vertical
+_HORIZON_SIGMA = np.radians(0.3)
 _SIDEWAYS_COST = 1.5  # of believing that a photo lies on its side: as much as a roll of 6°
 _ALIKE = 0.75  # cosine between two axes that point about the same way
 _SIDEWAYS_STEP = 0.3  # the most that a step along a row rises, for its length
@@ -43,7 +43,7 @@ def levelled(cameras: dict[int, Camera], links: Sequence[Pair], lines: Mapping[i
     )
     found = [_line_clues(lines[photo], cameras[photo], down) for photo in lines]
     planes, horizons = map(np.concatenate, zip(*found, strict=True))
-    clues = np.vstack([clues, _plausible(horizons, clues, down) / _HORIZON_DOUBT])
+    clues = np.vstack([clues, _plausible(horizons, clues, down) / _HORIZON_SIGMA])
     down = _with_lines(_vertical(clues, down, _HORIZON_SLACK), clues, planes)
     right = unit(np.cross(down, np.eye(3)[np.abs(down).argmin()]))
     return {id: camera.in_world(np.array([right, down, np.cross(right, down)])) for id, camera in cameras.items()}
@@ -68,9 +68,9 @@ def _by_cameras(rotations: dict[int, Floats], turned: int, links: Sequence[Pair]
         a, b = rotations[link.a], rotations[link.b]
         step = b[2] - a[2]
         if abs(step @ (a[1] + b[1])) < _SIDEWAYS_STEP * abs(step @ (a[0] + b[0])):  # a step sideways
-            rows.append(step / _ROW_DOUBT)
+            rows.append(step / _ROW_SIGMA)
     rights, downs, aheads = np.swapaxes(list(rotations.values()), 0, 1)
-    held = np.vstack([rights / _ROLL_DOUBT, aheads.mean(0) / _PITCH_DOUBT])
+    held = np.vstack([rights / _ROLL_SIGMA, aheads.mean(0) / _PITCH_SIGMA])
     clues = np.vstack([held, *rows])
     down = _vertical(clues, unit(downs.sum(0) + 1e-3 * downs[0]), _FIRST_SLACK)
     return float(np.log1p((held @ down / 2) ** 2).sum() + _SIDEWAYS_COST * turned), down, clues
@@ -100,9 +100,9 @@ def _line_clues(lines: Lines, camera: Camera, down: Floats) -> tuple[Floats, Flo
 
 def _plausible(horizons: Floats, clues: Floats, down: Floats) -> Floats:
     """Those that slope no more than the cameras leave in doubt. The others are paths, hills and roofs."""
-    covariance = np.linalg.inv(clues.T @ clues + np.outer(down, down) / _HORIZON_DOUBT**2)
+    covariance = np.linalg.inv(clues.T @ clues + np.outer(down, down) / _HORIZON_SIGMA**2)
     directions = unit(horizons)
-    doubt = np.sqrt((directions @ covariance * directions).sum(1) + _HORIZON_DOUBT**2)
+    doubt = np.sqrt((directions @ covariance * directions).sum(1) + _HORIZON_SIGMA**2)
     return horizons.compress(np.abs(directions @ down) < _PLAUSIBLE * doubt, axis=0)
 
 
@@ -110,7 +110,7 @@ def _with_lines(down: Floats, clues: Floats, planes: Floats) -> Floats:
     """The vertical that the lines and the cameras agree on; the cameras' own if the lines do not agree."""
     if len(planes) < _FEWEST_LINES:
         return down
-    lines, shares = planes / _LINE_DOUBT, 1 / (np.abs(planes @ planes.T) > np.cos(_SAME_LINE)).sum(1)
+    lines, shares = planes / _LINE_SIGMA, 1 / (np.abs(planes @ planes.T) > np.cos(_SAME_LINE)).sum(1)
     first, second = np.random.default_rng(0).integers(len(planes), size=(2, _GUESSES))
     candidates = np.cross(planes[first], planes[second])[first != second]
     candidates = np.vstack([down, unit(candidates + 1e-9 * down)])

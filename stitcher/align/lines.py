@@ -5,9 +5,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from stitcher.arrays import Floats, Integers, Pixels
-from stitcher.rasters import reduced
-from stitcher.records.photo import Raster
+from stitcher.image.filters import reduced
+from stitcher.image.raster import Raster
+from stitcher.runtime.arrays import Floats, Integers, Pixels
 
 _MOST_PIXELS = 225_000  # a larger image is halved first
 _CANNY = (30, 80)  # thresholds on Sobel's gradient, which is some three times the step in grey levels

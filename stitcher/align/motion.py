@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from stitcher.align.bundle import Rig
+from stitcher.align.bundle import BundleState
 from stitcher.align.fit import Fit, typical
-from stitcher.align.graph import Tree
 from stitcher.align.initialise import best_similarity, chained, trusted_tree
 from stitcher.align.lenses import LensKit, known_lenses, lenses_for_flat, lenses_for_rotation
-from stitcher.align.order import in_turn
 from stitcher.align.ring import closing_lenses
 from stitcher.geometry.camera import Motion
 from stitcher.geometry.homography import transfer_errors
 from stitcher.geometry.lens import Lens
-from stitcher.records.alignment import Pair
-from stitcher.records.photo import Photo
+from stitcher.match.order import consecutive
+from stitcher.model.alignment import Pair
+from stitcher.model.graph import Tree
+from stitcher.model.view import View
 
 # A hand-held turn fits only to some thousandths of the diagonal, and a flat motion then often does nearly as well.
 # So a turn stands unless a flat motion beats it clearly, or it only imitates a slide through an endless focal length.
@@ -33,8 +33,8 @@ _RING_MAY_COST = 2  # times the error; a link that needs more to close a ring is
 _UNSEEN_ERROR = 0.2  # pixels; a gain of less is no gain
 
 
-def best_motion(photos: Sequence[Photo], links: Sequence[Pair], mode: str, fisheyes: Mapping[int, Lens]) -> Fit:
-    tree = trusted_tree(links, in_turn(photos))
+def best_motion(photos: Sequence[View], links: Sequence[Pair], mode: str, fisheyes: Mapping[int, Lens]) -> Fit:
+    tree = trusted_tree(links, consecutive(photos))
     if fisheyes:
         return _best_turn(known_lenses(photos, fisheyes), links, tree)
     if mode == "flat":
@@ -58,14 +58,14 @@ def _turn_or_flat(kit: LensKit, links: Sequence[Pair], tree: Tree) -> Fit:
     flat = flat or _best_flat(kit.photos, links, tree)
     if flat.bundle.motion is not Motion.PERSPECTIVE:
         return _simplest(flat) if flat.error < most_sliding else turning
-    faces_one_way = np.linalg.norm(flat.rig.rotations[:, 2].mean(0)) > np.cos(_MOST_TILT / 2)
+    faces_one_way = np.linalg.norm(flat.state.rotations[:, 2].mean(0)) > np.cos(_MOST_TILT / 2)
     return flat if faces_one_way and flat.error < most_tilting else turning
 
 
 def _errors_to_beat(turning: Fit) -> tuple[float, float]:
     """What sliding cameras must stay under to win against the turn, and what tilting ones must."""
     error, share = turning.error, turning.error / turning.diagonal
-    if _is_long(turning.rig.lenses[0], turning.kit):
+    if _is_long(turning.state.lenses[0], turning.kit):
         return error / _CURVATURE_MUST_GAIN + _UNSEEN_ERROR, error / _CURVATURE_MUST_GAIN
     sliding, tilting = error * _SLIDE_MUST_GAIN, error * _TILT_MUST_GAIN
     if len(turning.kit.photos) > 2:
@@ -105,7 +105,7 @@ def _errors_alone(links: Sequence[Pair]) -> tuple[float, float]:
     return typical(np.concatenate(sliding)), typical(np.concatenate(tilting))
 
 
-def _best_flat(photos: Sequence[Photo], links: Sequence[Pair], tree: Tree) -> Fit:
+def _best_flat(photos: Sequence[View], links: Sequence[Pair], tree: Tree) -> Fit:
     similar = _fitted(Motion.SIMILARITY, lenses_for_flat(photos), links, tree)
     if similar.error > 2 * _UNSEEN_ERROR and _is_clearly_better(tilting := _as(similar, Motion.PERSPECTIVE), similar):
         return tilting
@@ -131,6 +131,6 @@ def _is_clearly_better(fit: Fit, other: Fit) -> bool:
 
 def _as(fit: Fit, motion: Motion) -> Fit:
     """The fit of another flat motion, started from this one."""
-    rotations = fit.rig.rotations if motion.can_roll else np.broadcast_to(np.eye(3), fit.rig.rotations.shape)
-    rig = Rig(rotations, fit.rig.positions * (1, 1, motion.can_near), fit.rig.lenses)
-    return replace(fit, bundle=replace(fit.bundle, motion=motion), rig=rig).settled()
+    rotations = fit.state.rotations if motion.can_roll else np.broadcast_to(np.eye(3), fit.state.rotations.shape)
+    state = BundleState(rotations, fit.state.positions * (1, 1, motion.can_near), fit.state.lenses)
+    return replace(fit, bundle=replace(fit.bundle, motion=motion), state=state).settled()

@@ -6,12 +6,12 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from stitcher.align.graph import Tree
 from stitcher.align.initialise import best_turn, chained
 from stitcher.align.lenses import LensKit
-from stitcher.arrays import Floats
 from stitcher.geometry.camera import Motion
-from stitcher.records.alignment import Pair
+from stitcher.model.alignment import Pair
+from stitcher.model.graph import Tree
+from stitcher.runtime.arrays import Floats
 
 _PROBE = 0.05  # a change of log focal length
 _LEAST_LEVER = 4  # radians of gap per unit of log focal length; a full ring has nearly 2π

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from stitcher import __version__
+from stitcher.api.job import Outputs, check_report, side_inputs
+from stitcher.api.results import Entry, empty_result, failure
 from stitcher.batch.cluster import cluster_at
 from stitcher.batch.folders import walk
-from stitcher.batch.ledger import Ledger, digest, stamp
+from stitcher.batch.manifest import Manifest, digest, stamp
 from stitcher.batch.run import Batch
 from stitcher.batch.runners import Local, Runner
-from stitcher.errors import StitchError
-from stitcher.files.encoders import encoder_for
-from stitcher.files.header import check_readable
-from stitcher.job import Outputs, check_report, side_inputs
-from stitcher.options import DEFAULT_QUALITY, FORMATS, QUALITIES, Options, check_whole
-from stitcher.results import Entry, empty_result, failure
-from stitcher.workers import Workers, usable_cores
+from stitcher.io.encoders import encoder_for
+from stitcher.io.header import check_readable
+from stitcher.model.options import DEFAULT_QUALITY, FORMATS, QUALITIES, Options, check_whole
+from stitcher.runtime.errors import StitchError
+from stitcher.runtime.workers import Workers, usable_cores
 
 Name = str | os.PathLike[str]
 
@@ -88,26 +88,26 @@ def _run(
     threads, options = options.jobs, replace(options, jobs=None, progress=False)
     files = [stamp(name) for name in side_inputs(options)]
     written_as = outputs.picture.suffix, outputs.quality, outputs.strip_metadata, bool(outputs.report)
-    ledger = Ledger(output, digest(__version__, options, files, written_as))
+    manifest = Manifest(output, digest(__version__, options, files, written_as))
     running: AbstractContextManager[Runner] = nullcontext(Local(workers, processes))
     if scheduler:  # workers have working directories of their own
         template, mask = (name and str(Path(name).absolute()) for name in (options.template, options.mask))
-        ledger, options = replace(ledger, output=output.absolute()), replace(options, template=template, mask=mask)
+        manifest, options = replace(manifest, output=output.absolute()), replace(options, template=template, mask=mask)
         running = cluster_at(scheduler, threads)
-    with running as runner, _scratch(ledger, dry_run) as scratch:
-        Batch(options, outputs, ledger, scratch, runner, workers, dry_run, result).run(folders)
+    with running as runner, _scratch(manifest, dry_run) as scratch:
+        Batch(options, outputs, manifest, scratch, runner, workers, dry_run, result).run(folders)
 
 
 @contextmanager
-def _scratch(ledger: Ledger, dry_run: bool) -> Iterator[Path]:
+def _scratch(manifest: Manifest, dry_run: bool) -> Iterator[Path]:
     """Beside the output, which a cluster shares, and which is on a disk; the system's folder may be in memory."""
     if dry_run:
         with tempfile.TemporaryDirectory(prefix="stitch-") as folder:
             yield Path(folder)
     else:
-        _make(ledger.output)
-        _make(ledger.folder)
-        yield ledger.folder
+        _make(manifest.output)
+        _make(manifest.folder)
+        yield manifest.folder
 
 
 def _make(folder: Path) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from stitcher.batch.runners import Job, R, Runner, attempt
-from stitcher.errors import StitchError
-from stitcher.workers import Workers, usable_cores
+from stitcher.runtime.errors import StitchError
+from stitcher.runtime.workers import Workers, usable_cores
 
 _CONNECT_SECONDS = 10  # ample for a scheduler that runs, and short enough to wait out a mistyped address
 

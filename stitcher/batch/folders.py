@@ -4,8 +4,8 @@ import os
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from stitcher.errors import StitchError
-from stitcher.files.inputs import identity, photos_in, unlistable
+from stitcher.io.inputs import identity, photos_in, unlistable
+from stitcher.runtime.errors import StitchError
 
 
 @dataclass(frozen=True)

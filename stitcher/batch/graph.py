@@ -5,28 +5,28 @@ from contextlib import closing
 from functools import partial
 from itertools import chain, groupby
 
-from stitcher.align.escalation import escalate
-from stitcher.align.graph import best_partners, components, first_of_each, neighbours
-from stitcher.align.linking import Linker
-from stitcher.align.pairs import FEWEST_MATCHES
-from stitcher.batch.hints import FAINTEST_HINT, Hints, likely_steps, over_chance
-from stitcher.batch.search import search
-from stitcher.batch.shelf import Shelf
-from stitcher.batch.sittings import sittings
-from stitcher.batch.weights import weight_of
-from stitcher.options import Options
-from stitcher.records.alignment import Key, Pair
-from stitcher.records.photo import Photo
-from stitcher.workers import Workers
+from stitcher.match.escalation import escalate
+from stitcher.match.hints import FAINTEST_HINT, Hints, likely_steps, over_chance
+from stitcher.match.matcher import Matcher
+from stitcher.match.pairs import FEWEST_MATCHES
+from stitcher.match.search import search
+from stitcher.match.store import DiskStore
+from stitcher.match.time_clusters import time_clusters
+from stitcher.match.weights import weight_of
+from stitcher.model.alignment import Key, Pair
+from stitcher.model.graph import best_partners, components, first_of_each, neighbours
+from stitcher.model.options import Options
+from stitcher.model.view import View
+from stitcher.runtime.workers import Workers
 
 _AT_ONCE = 8  # pairs; their photos' previews and thorough features are in memory together
 
-_Step = Callable[[Linker, Sequence[Key]], None]
+_Step = Callable[[Matcher, Sequence[Key]], None]
 
 
 class MatchGraph:
-    def __init__(self, photos: Mapping[int, Photo], shelf: Shelf, options: Options, workers: Workers) -> None:
-        self.photos, self.shelf, self.options, self.workers = photos, shelf, options, workers
+    def __init__(self, photos: Mapping[int, View], store: DiskStore, options: Options, workers: Workers) -> None:
+        self.photos, self.store, self.options, self.workers = photos, store, options, workers
         self.tried: set[Key] = set()
         self.links: dict[Key, Pair] = {}  # without their points
         self.weights: dict[Key, float] = {}
@@ -37,28 +37,28 @@ class MatchGraph:
 
     def link(self) -> None:
         """Looks within each sitting, then across the folder in case a clock was wrong, then harder at a few pairs."""
-        found = sittings(self.photos.values())
+        found = time_clusters(self.photos.values())
         votes: dict[Key, int] = {}
         for photos in [*(sitting for sitting in found if len(sitting) < len(self.photos)), sorted(self.photos)]:
             votes = self._link_among(photos) | votes
         hints = Hints(self.photos, votes, likely_steps(self.photos, found, self.links))
         escalate(
             lambda: self.groups,
-            (partial(self._try, Linker.correlate), lambda grown: hints.bridges(self.links, grown, widely=True)),
-            (partial(self._try, Linker.look_harder), lambda grown: hints.bridges(self.links, grown)),
+            (partial(self._try, Matcher.correlate), lambda grown: hints.bridges(self.links, grown, widely=True)),
+            (partial(self._try, Matcher.look_harder), lambda grown: hints.bridges(self.links, grown)),
         )
 
     def _link_among(self, photos: Sequence[int]) -> dict[Key, int]:
         """Tests the pairs with the most matches, and gives the counts of all that may be worth a harder look."""
 
-        def test(linker: Linker, keys: Sequence[Key]) -> None:
-            linker.test({key: findings[key] for key in keys})
+        def test(matcher: Matcher, keys: Sequence[Key]) -> None:
+            matcher.test({key: findings[key] for key in keys})
 
         def test_best(group_of: Mapping[int, int]) -> None:
             keys = sorted(best_partners(enough, group_of) - self.tried)
             self._run(test, [([key], []) for key in keys], "Matching")
 
-        findings = search(photos, self.shelf, self.options, self.workers)
+        findings = search(photos, self.store, self.options, self.workers)
         votes = findings.votes(fewest=FAINTEST_HINT)
         enough = {key: count for key, count in votes.items() if count >= FEWEST_MATCHES}
         test_best({photo: photo for photo in self.photos})
@@ -84,18 +84,18 @@ class MatchGraph:
 
         def run(task: tuple[Sequence[Key], Sequence[Key]]) -> list[tuple[Pair, float]]:
             keys, known = task
-            previews = {photo: self.shelf.get("preview", photo) for photo in sorted(set().union(*keys, *known))}
-            linker = Linker(previews, self.options, threads)
-            linker.add(self.shelf.get("pair", key) for key in known)
-            step(linker, keys)
-            pairs = [linker.pairs[key] for key in keys if key in linker.pairs]
+            previews = {photo: self.store.get("preview", photo) for photo in sorted(set().union(*keys, *known))}
+            matcher = Matcher(previews, self.options, threads)
+            matcher.add(self.store.get("pair", key) for key in known)
+            step(matcher, keys)
+            pairs = [matcher.pairs[key] for key in keys if key in matcher.pairs]
             return [
                 (pair, 0 if pair.rejection else weight_of(previews[pair.a], previews[pair.b], pair)) for pair in pairs
             ]
 
         with closing(self.workers.stream(run, tasks, ahead=4 * self.workers.jobs)) as results:
             for pair, weight in chain.from_iterable(self.workers.counted(results, label, len(tasks))):
-                self.shelf.put("pair", pair.key, pair)
+                self.store.put("pair", pair.key, pair)
                 self.tried.add(pair.key)
                 if not pair.rejection:
                     self.links[pair.key] = Pair(pair.a, pair.b, b_from_a=pair.b_from_a)

@@ -3,28 +3,28 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from stitcher.album import Album
-from stitcher.align.features import CAREFUL, detect
-from stitcher.align.graph import components, neighbours
 from stitcher.align.omissions import ALONE, flaw_of
+from stitcher.api.cache import ImageCache
+from stitcher.api.results import Entry, omission, unreadable
 from stitcher.batch.graph import MatchGraph
-from stitcher.batch.repeats import shows_one_view
-from stitcher.batch.shelf import Shelf
-from stitcher.batch.spectrum import weak_cut
-from stitcher.errors import StitchError
-from stitcher.options import Options
-from stitcher.progress import Stopwatch
-from stitcher.records.alignment import Key
-from stitcher.records.photo import Photo
-from stitcher.results import Entry, omission, unreadable
-from stitcher.workers import Workers
+from stitcher.match.bursts import shows_one_view
+from stitcher.match.features import CAREFUL, detect
+from stitcher.match.spectral_cut import weak_cut
+from stitcher.match.store import DiskStore
+from stitcher.model.alignment import Key
+from stitcher.model.graph import components, neighbours
+from stitcher.model.options import Options
+from stitcher.model.view import View
+from stitcher.runtime.errors import StitchError
+from stitcher.runtime.progress import Stopwatch
+from stitcher.runtime.workers import Workers
 
 
 @dataclass(frozen=True)
 class Group:
     """The photos of one panorama, and what was spent on finding them."""
 
-    photos: Sequence[Photo]
+    photos: Sequence[View]
     pairs: Sequence[Key] = ()  # on the shelf
     seconds: dict[str, float] = field(default_factory=dict)  # its share, by photos, of the folder's
 
@@ -37,17 +37,17 @@ class Sorting:
 
 @dataclass(frozen=True)
 class SortingJob:
-    photos: Sequence[Photo]
-    shelf: Shelf
+    photos: Sequence[View]
+    store: DiskStore
     options: Options
 
     def __call__(self, workers: Workers) -> Sorting:
-        self.shelf.clear()  # of a run that was killed
+        self.store.clear()  # of a run that was killed
         stopwatch = Stopwatch()
         with stopwatch.stage("features"):
             faults = workers.map(self._study, self.photos, "Reading")
         photos = {photo.id: photo for photo, fault in zip(self.photos, faults, strict=True) if not fault}
-        graph = MatchGraph(photos, self.shelf, self.options, workers)
+        graph = MatchGraph(photos, self.store, self.options, workers)
         with stopwatch.stage("pairs"):
             graph.link()
         sorting = Sorting([], list(filter(None, faults)))
@@ -68,18 +68,18 @@ class SortingJob:
                 sorting.groups.append(Group(list(members.values()), pairs, seconds))
         return sorting
 
-    def _study(self, photo: Photo) -> Entry | None:
+    def _study(self, photo: View) -> Entry | None:
         """Shelves what is needed of a photo, or says why it is of no use."""
         try:
-            album = Album([photo])
-            preview = album.preview(photo)
+            cache = ImageCache([photo])
+            preview = cache.preview(photo)
         except StitchError as error:
             return unreadable(photo.name, error)
         if flaw := flaw_of(preview):
             return omission(photo.name, flaw)
-        self.shelf.put("format", photo.id, album.format)
-        self.shelf.put("preview", photo.id, preview)
-        self.shelf.put("features", photo.id, detect(preview.grey, self.options.detector, CAREFUL))
+        self.store.put("format", photo.id, cache.format)
+        self.store.put("preview", photo.id, preview)
+        self.store.put("features", photo.id, detect(preview.grey, self.options.detector, CAREFUL))
         return None
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import TypeVar
 
-from stitcher.errors import StitchError
-from stitcher.process import prepare_for_work
+from stitcher.runtime.errors import StitchError
+from stitcher.runtime.process import prepare_for_work
 
 T = TypeVar("T")
 R = TypeVar("R")

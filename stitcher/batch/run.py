@@ -8,20 +8,20 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from stitcher.api.job import Outputs
+from stitcher.api.results import Entry, empty_result, failure, unreadable
 from stitcher.batch.folders import Folder
 from stitcher.batch.grouping import Group, Sorting, SortingJob
-from stitcher.batch.ledger import Ledger, digest
+from stitcher.batch.manifest import Manifest, digest
 from stitcher.batch.runners import Runner
-from stitcher.batch.shelf import Shelf
 from stitcher.batch.stitching import StitchingJob
-from stitcher.errors import StitchError
-from stitcher.files.header import open_photo
-from stitcher.files.mask import masked, without_mask
-from stitcher.job import Outputs
-from stitcher.options import Options
-from stitcher.records.photo import Photo
-from stitcher.results import Entry, empty_result, failure, unreadable
-from stitcher.workers import Workers
+from stitcher.io.header import open_photo
+from stitcher.io.mask import masked, without_mask
+from stitcher.match.store import DiskStore
+from stitcher.model.options import Options
+from stitcher.model.view import View
+from stitcher.runtime.errors import StitchError
+from stitcher.runtime.workers import Workers
 
 _PHOTOS_PER_ROUND = 500  # enough to keep many cores busy; each takes up to 2 MB of disk until its round ends
 
@@ -31,18 +31,18 @@ class _Progress:
     """Of one folder."""
 
     key: str
-    photos: Sequence[Photo]
-    shelf: Shelf
+    photos: Sequence[View]
+    store: DiskStore
     groups: list[Group] = field(default_factory=list)
     left_out: list[Entry] = field(default_factory=list)
-    unsorted: Sequence[Photo] = ()
+    unsorted: Sequence[View] = ()
 
 
 @dataclass
 class Batch:
     options: Options
     outputs: Outputs
-    ledger: Ledger
+    manifest: Manifest
     scratch: Path  # holds the shelves
     runner: Runner
     workers: Workers
@@ -56,10 +56,10 @@ class Batch:
         self._ticks = iter(self.workers.counted(range(steps), "Batch", steps))
         self._advance(1)  # shows the bar
         for some in _rounds(folders):
-            with ExitStack() as shelves:
+            with ExitStack() as stores:
                 opened = [progress for folder in some if (progress := self._open(folder))]
                 for progress in opened:
-                    shelves.callback(progress.shelf.clear)
+                    stores.callback(progress.store.clear)
                 self._sort(opened)
                 self._stitch(opened)
         self._advance(steps)
@@ -81,15 +81,15 @@ class Batch:
             self.result["failed"].append(failure(folder.photos, error))
             return None
         key = f"folder {digest(os.path.realpath(folder.name))}"
-        progress, record = _Progress(key, photos, Shelf(self.scratch / key)), self.ledger.read(key)
+        progress, record = _Progress(key, photos, DiskStore(self.scratch / key)), self.manifest.read(key)
         if self.options.template:
             progress.groups = [Group(photos)] if photos else []
-        elif record.get("fingerprint") != self.ledger.fingerprint(photos):
+        elif record.get("fingerprint") != self.manifest.fingerprint(photos):
             progress.unsorted = photos
         else:
             by_name, progress.left_out = {photo.name: photo for photo in photos}, record["left_out"]
             for group in ([by_name[name] for name in names] for names in record["groups"]):
-                if self.ledger.finished(self.ledger.claim(group, set()), group):
+                if self.manifest.finished(self.manifest.claim(group, set()), group):
                     progress.groups.append(Group(group))
                 else:
                     progress.unsorted = sorted([*progress.unsorted, *group], key=lambda photo: photo.id)
@@ -99,7 +99,7 @@ class Batch:
         self._advance(sum(len(folder.photos) - len(folder.unsorted) for folder in folders))
         unsorted = [folder for folder in folders if folder.unsorted]
         for index, sorting in self.runner.run(
-            [SortingJob(each.unsorted, each.shelf, self.options) for each in unsorted]
+            [SortingJob(each.unsorted, each.store, self.options) for each in unsorted]
         ):
             folder = unsorted[index]
             self._advance(len(folder.unsorted))
@@ -110,8 +110,8 @@ class Batch:
             folder.left_out += sorting.left_out
             if not self.dry_run:
                 groups = [[photo.name for photo in group.photos] for group in folder.groups]
-                fingerprint = self.ledger.fingerprint(folder.photos)
-                self.ledger.write(
+                fingerprint = self.manifest.fingerprint(folder.photos)
+                self.manifest.write(
                     folder.key, {"fingerprint": fingerprint, "groups": groups, "left_out": folder.left_out}
                 )
 
@@ -121,9 +121,9 @@ class Batch:
         for folder in folders:
             self.result["left_out"] += folder.left_out
             for group in folder.groups:
-                name = self.ledger.claim(group.photos, self._claimed)
+                name = self.manifest.claim(group.photos, self._claimed)
                 results[name] = empty_result()
-                if record := self.ledger.finished(name, group.photos):
+                if record := self.manifest.finished(name, group.photos):
                     results[name] = record["result"]
                     for panorama in results[name]["panoramas"]:
                         panorama["state"] = "up to date"
@@ -131,7 +131,7 @@ class Batch:
                     photos, output = [photo.name for photo in group.photos], name + self.outputs.picture.suffix
                     results[name]["panoramas"].append({"output": output, "state": "planned", "photos": photos})
                 else:
-                    jobs.append(StitchingJob(group, name, folder.shelf, self.ledger, self.options, self.outputs))
+                    jobs.append(StitchingJob(group, name, folder.store, self.manifest, self.options, self.outputs))
         self._advance(sum(len(folder.photos) for folder in folders) - sum(len(job.photos) for job in jobs))
         for index, outcome in self.runner.run(jobs):
             job = jobs[index]

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from stitcher.batch.processes import in_processes
-from stitcher.errors import StitchError
-from stitcher.records.photo import Photo
-from stitcher.workers import Workers
+from stitcher.model.view import View
+from stitcher.runtime.errors import StitchError
+from stitcher.runtime.workers import Workers
 
 R = TypeVar("R", covariant=True)
 
@@ -20,7 +20,7 @@ _WORTH_PROCESSES = 24  # jobs; small ones wait much for the interpreter's lock, 
 
 class Job(Protocol[R]):
     @property
-    def photos(self) -> Sequence[Photo]: ...
+    def photos(self) -> Sequence[View]: ...
 
     def __call__(self, workers: Workers) -> R: ...
 

@@ -4,34 +4,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stitcher.album import Album
-from stitcher.align.linking import Linker
+from stitcher.api.cache import ImageCache
+from stitcher.api.job import Outputs, check_outputs, deliver, side_inputs
+from stitcher.api.panorama import Panorama
+from stitcher.api.pipeline import Survey, assemble, follow_template
+from stitcher.api.results import Entry, empty_result, failure, omission
 from stitcher.batch.grouping import Group
-from stitcher.batch.ledger import Ledger
-from stitcher.batch.shelf import Shelf
-from stitcher.errors import StitchError
-from stitcher.job import Outputs, check_outputs, deliver, side_inputs
-from stitcher.options import Options
-from stitcher.panorama import Panorama
-from stitcher.pipeline import Survey, assemble, follow_template
-from stitcher.progress import Stopwatch
-from stitcher.records.alignment import Preview
-from stitcher.records.photo import Photo
-from stitcher.results import Entry, empty_result, failure, omission
-from stitcher.workers import Workers
+from stitcher.batch.manifest import Manifest
+from stitcher.match.matcher import Matcher
+from stitcher.match.store import DiskStore
+from stitcher.model.alignment import Preview
+from stitcher.model.options import Options
+from stitcher.model.view import View
+from stitcher.runtime.errors import StitchError
+from stitcher.runtime.progress import Stopwatch
+from stitcher.runtime.workers import Workers
 
 
 @dataclass(frozen=True)
 class StitchingJob:
     group: Group
     name: str
-    shelf: Shelf
-    ledger: Ledger
+    store: DiskStore
+    manifest: Manifest
     options: Options
     outputs: Outputs  # of which the picture's suffix and whether there is a report count, not their names
 
     @property
-    def photos(self) -> Sequence[Photo]:
+    def photos(self) -> Sequence[View]:
         return self.group.photos
 
     def __call__(self, workers: Workers) -> Entry:
@@ -48,10 +48,10 @@ class StitchingJob:
                 return result
             written += filter(None, (outputs.picture, outputs.report))
             # Cameras may show that a link was false, and so that the group is two panoramas after all.
-            if not (survey and panorama.left_out and (survey := _without(survey, panorama)).linker.links):
+            if not (survey and panorama.left_out and (survey := _without(survey, panorama)).matcher.links):
                 break
         result["left_out"] = [omission(each.photo.name, each.reason) for each in panorama.left_out]
-        self.ledger.finish(self.name, self.photos, written, {"result": result})
+        self.manifest.finish(self.name, self.photos, written, {"result": result})
         return result
 
     def _stitch(self, survey: Survey | None, workers: Workers, outputs: Outputs, result: Entry) -> Panorama | None:
@@ -78,28 +78,30 @@ class StitchingJob:
         return None if own["failed"] else panorama
 
     def _outputs(self, name: str) -> Outputs:
-        folder = self.ledger.output
+        folder = self.manifest.output
         report = folder / f"{name}.html" if self.outputs.report else None
         return replace(self.outputs, picture=folder / (name + self.outputs.picture.suffix), report=report)
 
     def _survey(self, workers: Workers) -> Survey:
-        album, stopwatch = Album(self.photos), Stopwatch()
+        cache, stopwatch = ImageCache(self.photos), Stopwatch()
         stopwatch.seconds.update(self.group.seconds)
 
-        def preview(photo: Photo) -> Preview:
+        def preview(photo: View) -> Preview:
             """It was read as the photo is stored, which will not do among others in colour or another profile."""
-            if self.shelf.get("format", photo.id) != album.format:
-                return album.preview(photo)
-            shelved: Preview = self.shelf.get("preview", photo.id)
+            if self.store.get("format", photo.id) != cache.format:
+                return cache.preview(photo)
+            shelved: Preview = self.store.get("preview", photo.id)
             return shelved
 
-        linker = Linker(dict(zip(album.photos, workers.map(preview, self.photos), strict=True)), self.options, workers)
-        linker.add(self.shelf.get("pair", key) for key in self.group.pairs)
-        return Survey(album, linker, stopwatch)
+        matcher = Matcher(
+            dict(zip(cache.photos, workers.map(preview, self.photos), strict=True)), self.options, workers
+        )
+        matcher.add(self.store.get("pair", key) for key in self.group.pairs)
+        return Survey(cache, matcher, stopwatch)
 
 
 def _without(survey: Survey, panorama: Panorama) -> Survey:
-    previews = {each.photo.id: survey.linker.previews[each.photo.id] for each in panorama.left_out}
-    linker = Linker(previews, survey.linker.options, survey.linker.workers)
-    linker.add(pair for pair in survey.linker.pairs.values() if pair.a in previews and pair.b in previews)
-    return Survey(Album([each.photo for each in panorama.left_out]), linker, Stopwatch())
+    previews = {each.photo.id: survey.matcher.previews[each.photo.id] for each in panorama.left_out}
+    matcher = Matcher(previews, survey.matcher.options, survey.matcher.workers)
+    matcher.add(pair for pair in survey.matcher.pairs.values() if pair.a in previews and pair.b in previews)
+    return Survey(ImageCache([each.photo for each in panorama.left_out]), matcher, Stopwatch())

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from stitcher.arrays import Floats, Mask, Pixels
 from stitcher.compose.mixture import chance_of_change
 from stitcher.compose.parallax import Flow, flow_between, length
-from stitcher.compose.patches import Patch
-from stitcher.rasters import grey_of
+from stitcher.compose.warped_preview import WarpedPreview
+from stitcher.image.filters import grey_of
+from stitcher.runtime.arrays import Floats, Mask, Pixels
 
 # What one cell of seam costs, in grey levels of difference.
 _LENGTH_COST = 1.0
@@ -36,7 +36,7 @@ class Comparison:
     flow: Flow | None
 
 
-def compare(a: Patch, b: Patch, with_flow: bool) -> Comparison:
+def compare(a: WarpedPreview, b: WarpedPreview, with_flow: bool) -> Comparison:
     shared = a.covered & b.covered
     if not shared.any():
         return Comparison(np.ones(shared.shape, np.float32), np.ones(shared.shape, np.float32), shared, None)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stitcher.arrays import Integers, Mask
 from stitcher.geometry.box import Box
+from stitcher.runtime.arrays import Integers, Mask
 
 _LEAST_KEPT = 0.7  # share of the picture that a crop must keep, to be made unasked
 

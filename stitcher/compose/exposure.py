@@ -11,17 +11,17 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from stitcher.arrays import Floats, Mask
 from stitcher.compose.fields import as_field, field_points
-from stitcher.compose.patches import Overlap, Patch
-from stitcher.compose.relief import Relief
-from stitcher.geometry import grid
-from stitcher.geometry.least_squares import NormalEquations
-from stitcher.geometry.selection import simplest_enough
-from stitcher.rasters import grey_of
-from stitcher.records.composition import Exposure
-from stitcher.records.photo import Photo, Raster
-from stitcher.workers import Workers
+from stitcher.compose.gain_compression import GainCompression
+from stitcher.compose.warped_preview import Overlap, WarpedPreview
+from stitcher.geometry.least_squares import NormalEquations, simplest_enough
+from stitcher.image import grid
+from stitcher.image.filters import grey_of
+from stitcher.image.raster import Raster
+from stitcher.model.plan import Exposure
+from stitcher.model.view import View
+from stitcher.runtime.arrays import Floats, Mask
+from stitcher.runtime.workers import Workers
 
 _FIELD_CELLS = 64  # along the diagonal
 _SAMPLES = 200  # of each overlap
@@ -30,8 +30,8 @@ _BLUR = 5  # cells; averages noise and small misalignment away
 _DARKEST, _BRIGHTEST = 8, 245  # beyond these a value may be clipped
 _MODEL_ERROR = 0.01  # log units: stored values are only nearly a power of the light
 _MISALIGNMENT = 0.05  # share of the contrast around a sample that ends up in its difference
-_GAIN_DOUBT = 0.15  # standard deviations of the priors, in log units
-_SHADING_DOUBT = (0.3, 0.2, 0.2, 0.3, 0.3, 0.05, 0.05)
+_GAIN_SIGMA = 0.15  # standard deviations of the priors, in log units
+_SHADING_SIGMA = (0.3, 0.2, 0.2, 0.3, 0.3, 0.05, 0.05)
 _INDEPENDENT_SAMPLES = 10  # what an overlap counts for against the priors
 _ORDER_MUST_GAIN = 0.97  # a richer shading is kept if it brings the held-out error below this share
 _RADIAL_SHADINGS = ((), (0,), (0, 1), (0, 1, 2))  # which of `shading_terms`
@@ -39,21 +39,21 @@ _RADIAL_SHADINGS = ((), (0,), (0, 1), (0, 1, 2))  # which of `shading_terms`
 # for them; but across more than a few tiles, a steady ramp is the less likely story.
 _TILE_SHADINGS = tuple((3, 4, *terms) for terms in ((), (0,), (0, 1), (0, 5, 6), (0, 1, 5, 6), (0, 1, 2, 5, 6)))
 _FEWEST_TILES = 5
-_TERMS = len(_SHADING_DOUBT)
+_TERMS = len(_SHADING_SIGMA)
 
 
-def shading_terms(photo: Photo, points: Floats) -> Floats:
+def shading_terms(view: View, points: Floats) -> Floats:
     """r², r⁴, r⁶, x, y, xy and x² − y² at points (..., 2), with r = 1 in the corners; each about 0 on average."""
-    x, y = np.moveaxis((points + 0.5 - (photo.width / 2, photo.height / 2)) / (photo.diagonal / 2), -1, 0)
+    x, y = np.moveaxis((points + 0.5 - (view.width / 2, view.height / 2)) / (view.diagonal / 2), -1, 0)
     r2 = np.minimum(x * x + y * y, 1.1)
     return np.stack([r2 - 1 / 3, r2 * r2 - 0.16, r2 * r2 * r2 - 0.09, x, y, x * y, x * x - y * y], -1)
 
 
-def gain_field(patch: Patch, exposure: Exposure, relief: Relief) -> Raster:
-    photo = patch.preview.photo
-    points = field_points(photo, _FIELD_CELLS)
-    shading = (shading_terms(photo, points) @ exposure.shading)[..., None]
-    return as_field(points, np.exp(shading + relief.log_gains(patch.camera, points)) * exposure.gains)
+def gain_field(patch: WarpedPreview, exposure: Exposure, compression: GainCompression) -> Raster:
+    view = patch.preview.view
+    points = field_points(view, _FIELD_CELLS)
+    shading = (shading_terms(view, points) @ exposure.shading)[..., None]
+    return as_field(points, np.exp(shading + compression.log_gains(patch.camera, points)) * exposure.gains)
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,9 @@ class _Samples:
 
 
 def fit_exposures(
-    patches: dict[int, Patch], overlaps: Sequence[Overlap], is_flat: bool, workers: Workers
+    patches: dict[int, WarpedPreview], overlaps: Sequence[Overlap], is_flat: bool, workers: Workers
 ) -> dict[int, Exposure]:
-    index = {photo: k for k, photo in enumerate(patches)}
+    index = {view: k for k, view in enumerate(patches)}
     lenses: dict[object, int] = {}
     lens_of = [lenses.setdefault(_lens_key(patch, is_flat), len(lenses)) for patch in patches.values()]
     channels = np.atleast_3d(next(iter(patches.values())).colour).shape[2]
@@ -79,13 +79,13 @@ def fit_exposures(
         gains, shadings = problem.best(
             _TILE_SHADINGS if is_flat and len(patches) >= _FEWEST_TILES else _RADIAL_SHADINGS
         )
-    return {photo: Exposure(np.exp(gains[k]), shadings[lens_of[k]]) for photo, k in index.items()}
+    return {view: Exposure(np.exp(gains[k]), shadings[lens_of[k]]) for view, k in index.items()}
 
 
-def _lens_key(patch: Patch, is_flat: bool) -> object:
-    photo = patch.preview.photo
-    size = (photo.width, photo.height)
-    return photo.camera, patch.camera.lens.focal, size if is_flat else tuple(sorted(size))
+def _lens_key(patch: WarpedPreview, is_flat: bool) -> object:
+    view = patch.preview.view
+    size = (view.width, view.height)
+    return view.camera, patch.camera.lens.focal, size if is_flat else tuple(sorted(size))
 
 
 def _largest(overlaps: Sequence[Overlap]) -> list[Overlap]:
@@ -98,24 +98,24 @@ def _largest(overlaps: Sequence[Overlap]) -> list[Overlap]:
     return kept
 
 
-def _sample(a: Patch, b: Patch) -> _Samples | None:
+def _sample(a: WarpedPreview, b: WarpedPreview) -> _Samples | None:
     window = (_BLUR, _BLUR)
     usable = a.covered & b.covered
     for patch in (a, b):
         usable &= cv2.inRange(patch.colour, (0,) * 4, (_BRIGHTEST,) * 4) > 0
-    cells = np.flatnonzero(grid.shrunk(usable, _BLUR // 2, edge=False))
+    cells = np.flatnonzero(grid.erode(usable, _BLUR // 2, edge=False))
     if len(cells) < _SAMPLES // 4:
         return None
     # Steps of the golden ratio do not fall into line with the rows.
     at = np.unravel_index(cells[(np.sort(np.arange(_SAMPLES) * 0.618034 % 1) * len(cells)).astype(int)], usable.shape)
     in_a, in_b = (cv2.boxFilter(patch.colour, cv2.CV_32F, window)[at].reshape(_SAMPLES, -1) for patch in (a, b))
-    if a.preview.photo.channels != b.preview.photo.channels:  # a grey photo says nothing about white balance
+    if a.preview.view.channels != b.preview.view.channels:  # a grey photo says nothing about white balance
         in_a, in_b = (np.repeat(grey_of(values[None]).T, 3, axis=1) for values in (in_a, in_b))
     contrast = cv2.morphologyEx(grey_of(a.colour), cv2.MORPH_GRADIENT, np.ones(window, np.uint8))[at]
     level = np.minimum(in_a.mean(1), in_b.mean(1))
     error = _MODEL_ERROR + (1 + _MISALIGNMENT * contrast) / (level + 1)
     precision = (level > _DARKEST) * min(1, len(cells) / _SAMPLES / 4) / error
-    terms = np.hstack([shading_terms(a.preview.photo, a.points[at]), -shading_terms(b.preview.photo, b.points[at])])
+    terms = np.hstack([shading_terms(a.preview.view, a.points[at]), -shading_terms(b.preview.view, b.points[at])])
     return _Samples(np.log(np.maximum(in_a, 1) / np.maximum(in_b, 1)), terms, precision)
 
 
@@ -123,14 +123,14 @@ class _Problem:
     """The unknowns are a log gain for each photo, then the shading coefficients of each lens."""
 
     def __init__(self, samples: Sequence[_Samples], ends: Floats, lens_of: Floats) -> None:
-        self.photos, self.lenses = len(lens_of), lens_of.max() + 1
+        self.views, self.lenses = len(lens_of), lens_of.max() + 1
         self.differences = np.array([each.differences for each in samples])
         self.precision = np.array([each.precision for each in samples])
         terms = np.array([each.terms for each in samples])
         self.jacobian = np.concatenate([np.broadcast_to((1.0, -1.0), (*terms.shape[:2], 2)), terms], -1)
-        of_lenses = self.photos + lens_of[ends][..., None] * _TERMS + np.arange(_TERMS)
+        of_lenses = self.views + lens_of[ends][..., None] * _TERMS + np.arange(_TERMS)
         self.columns = np.hstack([ends, of_lenses.reshape(len(ends), -1)])
-        doubt = np.concatenate([np.full(self.photos, _GAIN_DOUBT), np.tile(_SHADING_DOUBT, self.lenses)])
+        doubt = np.concatenate([np.full(self.views, _GAIN_SIGMA), np.tile(_SHADING_SIGMA, self.lenses)])
         self.prior = _SAMPLES / _INDEPENDENT_SAMPLES / doubt**2, np.zeros(len(doubt))
 
     def best(self, shadings: Sequence[tuple[int, ...]]) -> tuple[Floats, Floats]:
@@ -151,14 +151,14 @@ class _Problem:
 
         chosen = simplest_enough(shadings, held_out_error, _ORDER_MUST_GAIN)
         solution = self._equations(brightness, weights).solve(self._free(chosen))
-        gains = np.empty((self.photos, self.differences.shape[2]))
+        gains = np.empty((self.views, self.differences.shape[2]))
         for channel, differences in enumerate(np.moveaxis(self.differences, -1, 0)):
             tint = self._equations(differences - brightness, weights).solve(self._free(()))
-            gains[:, channel] = (solution + tint)[: self.photos]
-        return gains, solution[self.photos :].reshape(self.lenses, _TERMS)
+            gains[:, channel] = (solution + tint)[: self.views]
+        return gains, solution[self.views :].reshape(self.lenses, _TERMS)
 
     def _free(self, shading: tuple[int, ...]) -> Mask:
-        return np.concatenate([np.ones(self.photos, bool), np.tile(np.isin(range(_TERMS), shading), self.lenses)])
+        return np.concatenate([np.ones(self.views, bool), np.tile(np.isin(range(_TERMS), shading), self.lenses)])
 
     def _equations(self, differences: Floats, weights: Floats) -> NormalEquations:
         return NormalEquations.of(self.columns, self.jacobian, differences, weights, self.prior)

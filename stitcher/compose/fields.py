@@ -6,19 +6,20 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from stitcher.arrays import Floats
-from stitcher.geometry import grid
 from stitcher.geometry.box import Box
-from stitcher.records.photo import Photo, Raster
+from stitcher.image import grid
+from stitcher.image.raster import Raster
+from stitcher.model.view import View
+from stitcher.runtime.arrays import Floats
 
 _BORDER = 1 / 16  # of the diagonal, beyond the photo's edge, since displacement may bring such points inside
 _SIGMA = 1.5  # of the blur, in cells of each level of the pyramid
 
 
-def field_points(photo: Photo, cells: int) -> Floats:
+def field_points(view: View, cells: int) -> Floats:
     """The points (m, n, 2) of a photo at which a field has its values, with so many cells along the diagonal."""
-    step = math.ceil(photo.diagonal / cells)
-    return grid.cell_points(photo.box.reduced(step).grown(round(cells * _BORDER)), step)
+    step = math.ceil(view.diagonal / cells)
+    return grid.cell_points(view.box.reduced(step).grown(round(cells * _BORDER)), step)
 
 
 def as_field(points: Floats, values: Floats) -> Raster:

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from stitcher.arrays import Floats
-from stitcher.errors import StitchError
 from stitcher.geometry import projection as projections
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.geometry.canvas import Canvas
 from stitcher.geometry.projection import Projection
 from stitcher.geometry.rotation import rotation_about, unit
+from stitcher.runtime.arrays import Floats
+from stitcher.runtime.errors import StitchError
 
 # Angles up to which a projection looks natural.
 _PLANAR_RADIUS = np.radians(52)  # from its axis; there it stretches 2.6 times
@@ -56,7 +56,7 @@ def aim(motion: Motion, cameras: dict[int, Camera], name: str) -> tuple[Projecti
     faces_picture = projection in (projections.PLANAR, projections.PANINI, projections.STEREOGRAPHIC) and not is_level
     if faces_picture or projection is projections.TRANSVERSE_MERCATOR:
         turn = gaze @ turn
-    cameras = {photo: camera.in_world(turn) for photo, camera in cameras.items()}
+    cameras = {view: camera.in_world(turn) for view, camera in cameras.items()}
     if projection in (projections.PLANAR, projections.PANINI):
         _check_fits(cameras.values(), projection)
     return projection, cameras
@@ -95,10 +95,10 @@ def extent_of(cameras: Iterable[Camera], projection: Projection) -> Floats:
     return np.array([extents[:, 0].min(0), extents[:, 1].max(0)])
 
 
-def reaching(view: Canvas) -> Projection:
+def reaching(frame: Canvas) -> Projection:
     """The view's projection, drawn as far as the view goes."""
-    x, y = np.abs(view.corners(view.box)).max(0).tolist()
-    return replace(view.projection, reach=(np.pi if view.projection.wraps else x, y))
+    x, y = np.abs(frame.corners(frame.box)).max(0).tolist()
+    return replace(frame.projection, reach=(np.pi if frame.projection.wraps else x, y))
 
 
 def canvas_of_at_most(megapixels: float | None, corners: Floats, projection: Projection, scale: float) -> Canvas:

@@ -8,14 +8,14 @@ import numpy as np
 
 from stitcher.compose import seams
 from stitcher.compose.comparison import Comparison, compare
-from stitcher.compose.mending import Edge, edges_of
-from stitcher.compose.patches import Overlap, Patch
-from stitcher.compose.sheet import Sheet
-from stitcher.geometry import grid
+from stitcher.compose.seam_correction import Edge, edges_of
+from stitcher.compose.warped_preview import Overlap, WarpedPreview
+from stitcher.compose.wrapped_grid import WrappedGrid
 from stitcher.geometry.box import Box
 from stitcher.geometry.canvas import Canvas
-from stitcher.records.alignment import Alignment, Preview
-from stitcher.workers import Workers
+from stitcher.image import grid
+from stitcher.model.alignment import Alignment, Preview
+from stitcher.runtime.workers import Workers
 
 _VISIBLE_ERROR = 0.4  # preview pixels; a pair that fits better than this has no parallax to close
 _DETOUR = 70  # cells, about a quarter of a photo's width: how far a seam may move
@@ -24,8 +24,8 @@ _CONTEXT = 10  # cells around the two photos' ground, for the flow, and for what
 
 @dataclass(frozen=True)
 class Joins:
-    owners: Sheet  # the photo of each cell
-    plain: Sheet  # the cells near seams in which there is no detail
+    owners: WrappedGrid  # the photo of each cell
+    plain: WrappedGrid  # the cells near seams in which there is no detail
     edges: Mapping[int, list[Edge]]  # each photo's sides of its seams
 
     @property
@@ -45,13 +45,13 @@ def parallax_test(alignment: Alignment, previews: Mapping[int, Preview]) -> Call
 
 
 def join(
-    patches: dict[int, Patch],
+    patches: dict[int, WarpedPreview],
     overlaps: Sequence[Overlap],
     small: Canvas,
     wants_flow: Callable[[Overlap], bool],
     workers: Workers,
 ) -> Joins:
-    owners, plain = seams.most_central(patches.values(), small), Sheet(small, False, bool)
+    owners, plain = seams.most_central(patches.values(), small), WrappedGrid(small, False, bool)
 
     def compared(overlap: Overlap, detour: int = _DETOUR) -> tuple[Overlap, Comparison] | None:
         """On the part of the overlap in which their seam can lie: in a dense set, that is a small part."""
@@ -76,10 +76,10 @@ def join(
     seams.cut(owners, patches, dict(filter(None, first.values())), workers)
     edges = defaultdict(list)
     for both in workers.map(sides, seams.with_seams(overlaps, owners)):
-        for photo, edge in both.items():
-            edges[photo].append(edge)
+        for view, edge in both.items():
+            edges[view].append(edge)
     return Joins(owners, plain, edges)
 
 
-def _seam_box(overlap: Overlap, owners: Sheet) -> Box:
+def _seam_box(overlap: Overlap, owners: WrappedGrid) -> Box:
     return grid.bounds(seams.seam_between(owners.read(overlap.box), overlap.a, overlap.b)).moved(*overlap.box[:2])

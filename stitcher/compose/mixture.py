@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stitcher.arrays import Floats
+from stitcher.runtime.arrays import Floats
 
 _SAMPLES = 2000
 _ROUNDS = 8

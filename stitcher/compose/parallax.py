@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from stitcher.arrays import Floats, Mask, Pixels
-from stitcher.contrast import MIDDLE, even_contrast
-from stitcher.geometry import grid
+from stitcher.image import grid
+from stitcher.image.filters import MIDDLE, even_contrast
+from stitcher.runtime.arrays import Floats, Mask, Pixels
 
 _LEAST_SIDE = 48  # cells; a thin overlap is padded, or DIS's pyramid would have too few levels
 _PATCH_STRIDE, _DESCENT_STEPS = 5, 10  # of DIS; denser patches or more steps leave the same difference
@@ -32,7 +32,7 @@ class Flow:
 
 def flow_between(grey_a: Pixels, grey_b: Pixels, shared: Mask) -> Flow:
     height, width = shared.shape
-    inner = grid.shrunk(shared, 1)
+    inner = grid.erode(shared, 1)
     a, b = (np.where(inner, even_contrast(grey), np.uint8(MIDDLE)) for grey in (grey_a, grey_b))
     finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     finder.setFinestScale(0)

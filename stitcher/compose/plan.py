@@ -5,25 +5,25 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from stitcher.arrays import Mask
-from stitcher.compose import mending
+from stitcher.compose import seam_correction
 from stitcher.compose.crop import crop_box
 from stitcher.compose.exposure import fit_exposures, gain_field
 from stitcher.compose.framing import aim, canvas_of_at_most, canvas_within, extent_of, reaching
+from stitcher.compose.gain_compression import GainCompression, Levels
 from stitcher.compose.joins import join, parallax_test
-from stitcher.compose.patches import Patch, covered_by, overlaps_of
-from stitcher.compose.relief import Levels, Relief
-from stitcher.compose.tone import expose
+from stitcher.compose.warped_preview import WarpedPreview, covered_by, overlaps_of
 from stitcher.compose.weights import Coverage
 from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.canvas import Canvas
-from stitcher.options import Options
-from stitcher.rasters import values_at
-from stitcher.records.alignment import Alignment, Preview
-from stitcher.records.composition import Composition, Layer
-from stitcher.records.photo import Raster
-from stitcher.workers import Workers
+from stitcher.image.filters import values_at
+from stitcher.image.raster import Raster
+from stitcher.image.tone import expose
+from stitcher.model.alignment import Alignment, Preview
+from stitcher.model.options import Options
+from stitcher.model.plan import Layer, Plan
+from stitcher.runtime.arrays import Mask
+from stitcher.runtime.workers import Workers
 
 _CELL_AREA = 40  # photo pixels, within the bounds below
 _CELLS_PER_PHOTO = (30_000, 64_000)
@@ -35,29 +35,29 @@ def compose(
     previews: Mapping[int, Preview],
     options: Options,
     workers: Workers,
-    view: Canvas | None = None,
-) -> Composition:
+    frame: Canvas | None = None,
+) -> Plan:
     """With a `view`, the cameras stay as they are and the picture is exactly that canvas."""
     is_flat = alignment.motion.is_flat
-    if view:
-        projection, cameras = reaching(view), alignment.cameras
+    if frame:
+        projection, cameras = reaching(frame), alignment.cameras
     else:
         projection, cameras = aim(alignment.motion, alignment.cameras, options.projection)
     resolution = float(np.median([camera.resolution for camera in cameras.values()]))
     extent = extent_of(cameras.values(), projection)
-    if view and projection.wraps and np.abs(extent[:, 0]).max() > np.pi:  # what leaves at one edge enters at the other
+    if frame and projection.wraps and np.abs(extent[:, 0]).max() > np.pi:  # what leaves at one edge enters at the other
         extent[:, 0] = -np.pi, np.pi
     small = canvas_within(extent, projection, resolution / _cell_width(cameras.values()))
 
-    drawn = workers.map(lambda photo: Patch.of(previews[photo], cameras[photo], small), sorted(cameras))
+    drawn = workers.map(lambda view: WarpedPreview.of(previews[view], cameras[view], small), sorted(cameras))
     patches, overlaps = {patch.id: patch for patch in drawn}, overlaps_of(drawn, small)
     exposures = fit_exposures(patches, overlaps, is_flat, workers)
 
-    levels = {photo: Levels.of(previews[photo].colour.pixels) for photo in cameras}
-    relief = Relief(cameras, exposures, levels, is_flat)
+    levels = {view: Levels.of(previews[view].colour.pixels) for view in cameras}
+    compression = GainCompression(cameras, exposures, levels, is_flat)
 
-    def evened(patch: Patch) -> Raster:
-        gain = gain_field(patch, exposures[patch.id], relief)
+    def evened(patch: WarpedPreview) -> Raster:
+        gain = gain_field(patch, exposures[patch.id], compression)
         expose(patch.colour, values_at(gain, patch.points), levels[patch.id].has_white)
         return gain
 
@@ -65,8 +65,8 @@ def compose(
     has_parallax = parallax_test(alignment, previews)
     joins = join(patches, overlaps, small, lambda overlap: options.local_warp and has_parallax(overlap), workers)
 
-    def displaced(patch: Patch) -> tuple[Raster | None, tuple[Box, Mask]]:
-        field = mending.displacement(patch.preview.photo, joins.edges[patch.id])
+    def displaced(patch: WarpedPreview) -> tuple[Raster | None, tuple[Box, Mask]]:
+        field = seam_correction.displacement(patch.preview.view, joins.edges[patch.id])
         covered = (
             covered_by(patch.preview, patch.camera, patch.points + values_at(field, patch.points))
             if field
@@ -75,12 +75,12 @@ def compose(
         return field, (patch.box, covered)
 
     moved = dict(zip(patches, workers.map(displaced, drawn), strict=True))
-    coverage = Coverage(joins.owners, joins.plain, {photo: covered for photo, (_, covered) in moved.items()})
+    coverage = Coverage(joins.owners, joins.plain, {view: covered for view, (_, covered) in moved.items()})
 
     def layer(id: int) -> Layer:
         cells, weight, fringe = coverage.weights(id)
         return Layer(
-            photo=previews[id].photo,
+            view=previews[id].view,
             camera=cameras[id],
             cells=cells,
             weight=weight,
@@ -88,15 +88,15 @@ def compose(
             exposure=exposures[id],
             gain=gains[id],
             keeps_white=levels[id].has_white,
-            touch_up=mending.touch_up(previews[id].photo, joins.edges[id]),
+            touch_up=seam_correction.touch_up(previews[id].view, joins.edges[id]),
             displacement=moved[id][0],
         )
 
-    wanted = False if view or (is_flat and options.crop is None) else options.crop
+    wanted = False if frame or (is_flat and options.crop is None) else options.crop
     crop = crop_box(coverage.solid.values, small.is_closed, wanted)
     corners = small.corners(crop) if crop else extent
-    canvas = view or canvas_of_at_most(options.max_megapixels, corners, projection, resolution)
-    return Composition(
+    canvas = frame or canvas_of_at_most(options.max_megapixels, corners, projection, resolution)
+    return Plan(
         canvas=canvas,
         small=small,
         owners=joins.owners.values,

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import cv2
 import numpy as np
 
-from stitcher.arrays import Floats, Integers, Mask
 from stitcher.compose.comparison import Comparison
-from stitcher.compose.patches import Overlap, Patch
-from stitcher.compose.sheet import Sheet
-from stitcher.geometry import grid
+from stitcher.compose.warped_preview import Overlap, WarpedPreview
+from stitcher.compose.wrapped_grid import WrappedGrid
 from stitcher.geometry.canvas import Canvas
-from stitcher.workers import Workers
+from stitcher.image import grid
+from stitcher.runtime.arrays import Floats, Integers, Mask
+from stitcher.runtime.workers import Workers
 
 _NOBODY = -1
 _STRIDE = 2  # cells between the nodes of the search; costs are blurred, so this loses nothing
@@ -27,8 +27,8 @@ _SLIDE_COST = 0.05  # of moving a seam's end along the picture's edge
 _JUNCTION_COST = 0.5  # times the seam's own cost, of moving it along a third photo, which gets a new neighbour there
 
 
-def most_central(patches: Iterable[Patch], canvas: Canvas) -> Sheet:
-    owners, best = Sheet(canvas, _NOBODY, np.int32), Sheet(canvas, 0, np.float32)
+def most_central(patches: Iterable[WarpedPreview], canvas: Canvas) -> WrappedGrid:
+    owners, best = WrappedGrid(canvas, _NOBODY, np.int32), WrappedGrid(canvas, 0, np.float32)
     for patch in patches:
         centrality = patch.centrality()
         wins = centrality > best.read(patch.box)
@@ -37,7 +37,7 @@ def most_central(patches: Iterable[Patch], canvas: Canvas) -> Sheet:
     return owners
 
 
-def with_seams(overlaps: Iterable[Overlap], owners: Sheet) -> list[Overlap]:
+def with_seams(overlaps: Iterable[Overlap], owners: WrappedGrid) -> list[Overlap]:
     """The overlaps whose two photos own neighbouring cells."""
     cells = owners.read(owners.canvas.box.grown(1))
     touching = set()
@@ -50,11 +50,13 @@ def with_seams(overlaps: Iterable[Overlap], owners: Sheet) -> list[Overlap]:
 def seam_between(ground: Integers, a: int, b: int) -> Mask:
     """The cells on both sides of the border between two photos' ground."""
     of_a, of_b = ground == a, ground == b
-    seam: Mask = of_a & grid.spread_out(of_b, 1) | of_b & grid.spread_out(of_a, 1)
+    seam: Mask = of_a & grid.dilate(of_b, 1) | of_b & grid.dilate(of_a, 1)
     return seam
 
 
-def cut(owners: Sheet, patches: dict[int, Patch], comparisons: Mapping[Overlap, Comparison], workers: Workers) -> None:
+def cut(
+    owners: WrappedGrid, patches: dict[int, WarpedPreview], comparisons: Mapping[Overlap, Comparison], workers: Workers
+) -> None:
     def redraw(overlap: Overlap) -> None:
         a, b = overlap.parts(patches)
         ground = owners.read(overlap.box)
@@ -87,7 +89,7 @@ def _redrawn(ground: Integers, a: int, b: int, movable: Mask, cost: Floats) -> M
     """Which cells should be a's rather than b's."""
     of_a: Mask = ground == a
     of_b: Mask = ground == b
-    rim = ~(of_a | of_b) & grid.spread_out(movable, _STRIDE)
+    rim = ~(of_a | of_b) & grid.dilate(movable, _STRIDE)
     box = grid.bounds(movable | rim)
     if not box.area:
         return of_a
@@ -97,7 +99,7 @@ def _redrawn(ground: Integers, a: int, b: int, movable: Mask, cost: Floats) -> M
 
     sliding = np.where(nodes(ground) != _NOBODY, _JUNCTION_COST * nodes(cost), _SLIDE_COST)
     cost = np.where(nodes(movable), nodes(cost), np.where(nodes(rim), sliding, _WALL)).astype(np.float32)
-    seam = grid.spread_out(seam_between(ground, a, b), _STRIDE)
+    seam = grid.dilate(seam_between(ground, a, b), _STRIDE)
     paths = [_cheapest_path(cost, *ends) * _STRIDE + box[:2] for ends in _seam_ends(nodes(seam), nodes(rim))]
     path = cv2.polylines(np.zeros(ground.shape, np.uint8), [each.astype(np.int32) for each in paths], False, (1,)) > 0
     if not path.any():
@@ -113,7 +115,7 @@ def _redrawn(ground: Integers, a: int, b: int, movable: Mask, cost: Floats) -> M
     to_a = np.where(needs_a != needs_b, needs_a > needs_b, tally(of_a) > tally(of_b))
     unparted = np.minimum(needs_a, needs_b) > _SLIVERS * max(min(needs_a.sum(), needs_b.sum()), 1)
     for_a = np.where(unparted.take(np.asarray(pieces)), of_a, to_a.take(np.asarray(pieces))) & ~path
-    return for_a | path & grid.spread_out(for_a, 1)
+    return for_a | path & grid.dilate(for_a, 1)
 
 
 def _seam_ends(seam: Mask, rim: Mask) -> Iterator[tuple[Integers, Integers]]:

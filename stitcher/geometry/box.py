@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Self
 
-from stitcher.arrays import Pixels
+from stitcher.runtime.arrays import Pixels
 
 
 class Box(NamedTuple):

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from stitcher.arrays import Floats, Mask
 from stitcher.geometry.lens import Lens
+from stitcher.runtime.arrays import Floats, Mask
 
 
 class Motion(Enum):

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stitcher.arrays import Floats
 from stitcher.geometry.box import Box
 from stitcher.geometry.projection import Projection
+from stitcher.runtime.arrays import Floats
 
 
 @dataclass(frozen=True)

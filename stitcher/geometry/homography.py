@@ -9,8 +9,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stitcher.arrays import Floats, Integers
 from stitcher.geometry.ransac import MAX_ROUNDS, Consensus, ransac
+from stitcher.runtime.arrays import Floats, Integers
 
 _LEAST_AREA = 1e-6  # normalised units²; a thinner triangle is a line, to the precision of float32 points
 _LEAST_DEPTH = 1e-12  # stands for the depth of a point behind the camera, and so makes its error huge
@@ -130,3 +130,19 @@ class _Estimator:
         matrix = b_from_normal @ model.reshape(3, 3) @ normal_from_a
         matrix[2, 2] = matrix[2, 2] or math.ulp(np.abs(matrix).max())  # a's origin may lie right on b's horizon
         return np.asarray(matrix / matrix[2, 2])
+
+
+_MOST_ZOOM = 6  # between two photos, anywhere in their overlap
+
+
+def area_change(b_from_a: Floats, points: Floats) -> Floats:
+    """The determinant of the homography's Jacobian at points (..., 2): negative where one is behind camera b."""
+    with np.errstate(divide="ignore"):
+        change: Floats = np.linalg.det(b_from_a) / (points @ b_from_a[2, :2] + b_from_a[2, 2]) ** 3
+    return change
+
+
+def is_plausible(b_from_a: Floats, points: Floats) -> bool:
+    """Whether two photos could differ so at these points of a."""
+    change = area_change(b_from_a, points)
+    return bool(((change > _MOST_ZOOM**-2) & (change < _MOST_ZOOM**2)).all())

@@ -1,11 +1,12 @@
 """One Levenberg–Marquardt loop, and the normal equations that it solves."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 import numpy as np
 
-from stitcher.arrays import Floats, Integers, Mask
+from stitcher.runtime.arrays import Floats, Integers, Mask
 
 State = TypeVar("State")
 
@@ -82,3 +83,15 @@ def minimise(problem: Problem[State], state: State, free: Mask, *, tolerance: fl
         if gain <= tolerance * cost:
             break
     return state
+
+
+Model = TypeVar("Model")
+
+
+def simplest_enough(models: Sequence[Model], held_out_error: Callable[[Model], float], must_gain: float) -> Model:
+    """Of models from plain to rich. A richer one wins only if it brings the error below the share `must_gain`."""
+    best, least = models[0], held_out_error(models[0])
+    for model in models[1:]:
+        if (error := held_out_error(model)) < must_gain * least:
+            best, least = model, error
+    return best

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stitcher.arrays import Floats, Mask
+from stitcher.runtime.arrays import Floats, Mask
 
 # In half-diagonals. Beyond this the polynomial is frozen, or it would fold distant rays back into the photo.
 _POLYNOMIAL_REACH = 1.3

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stitcher.arrays import Floats
+from stitcher.runtime.arrays import Floats
 
 _STEPS = 20
 _MOST_STARTS = 200  # keeps the cost linear in the votes

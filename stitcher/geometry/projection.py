@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stitcher.arrays import Floats
+from stitcher.runtime.arrays import Floats
 
 _Two = tuple[Floats, Floats]
 _Three = tuple[Floats, Floats, Floats]

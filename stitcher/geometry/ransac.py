@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from stitcher.arrays import Floats, Integers, Mask
+from stitcher.runtime.arrays import Floats, Integers, Mask
 
 _CONFIDENCE = 0.999  # the wanted chance of drawing at least one sample of inliers alone
 MAX_ROUNDS = 10_000  # samples; reaches that confidence down to 16% inliers, with four points a sample

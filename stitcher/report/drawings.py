@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
-from stitcher.arrays import Floats
-from stitcher.geometry import grid
 from stitcher.geometry.canvas import Canvas
-from stitcher.records.alignment import Matches
-from stitcher.records.composition import Composition, Layer
+from stitcher.image import grid
+from stitcher.model.alignment import Matches
+from stitcher.model.plan import Layer, Plan
+from stitcher.runtime.arrays import Floats
 
 _OUTLINE_POINTS = 32  # on each side of a photo
 _MOST_MATCHES = 60  # drawn of each kind; more would hide the photos
@@ -25,18 +25,18 @@ def outline(layer: Layer, canvas: Canvas) -> str:
     return _path(np.split(points, 1 + np.flatnonzero(~(steps < max(canvas.width, canvas.height) / 2))))
 
 
-def seams(composition: Composition) -> str:
+def seams(plan: Plan) -> str:
     """Where one photo hands over to another, on the canvas."""
-    owners, lines = composition.owners, []
-    canvas_from_small = composition.canvas.matrix @ np.linalg.inv(composition.small.matrix)
-    for layer in composition.layers:
-        if not (box := layer.cells.grown(1) & composition.small.box).area:
+    owners, lines = plan.owners, []
+    canvas_from_small = plan.canvas.matrix @ np.linalg.inv(plan.small.matrix)
+    for layer in plan.layers:
+        if not (box := layer.cells.grown(1) & plan.small.box).area:
             continue
-        if composition.small.is_closed:  # its cells may continue at the other edge
-            box = box._replace(left=0, right=composition.small.width)
+        if plan.small.is_closed:  # its cells may continue at the other edge
+            box = box._replace(left=0, right=plan.small.width)
         near = owners[box.slices]
-        later = grid.spread_out(near > layer.photo.id, 1)  # so that each seam is drawn once
-        borders, _ = cv2.findContours((near == layer.photo.id).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+        later = grid.dilate(near > layer.view.id, 1)  # so that each seam is drawn once
+        borders, _ = cv2.findContours((near == layer.view.id).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
         for border in (each.reshape(-1, 2) for each in borders):
             for run in np.split(border, np.flatnonzero(~later[border[:, 1], border[:, 0]])):
                 if len(run) > 2:

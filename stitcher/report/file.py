@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from stitcher.arrays import Pixels
-from stitcher.errors import StitchError
-from stitcher.files.signature import SOFTWARE
-from stitcher.files.write import check_file
+from stitcher.io.signature import SOFTWARE
+from stitcher.io.write import check_file
+from stitcher.runtime.arrays import Pixels
+from stitcher.runtime.errors import StitchError
 
 OPENING = f"<!doctype html>\n<!-- Written by {SOFTWARE} -->\n"
 

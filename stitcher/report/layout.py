@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stitcher.arrays import Floats
-from stitcher.records.alignment import Pair
+from stitcher.model.alignment import Pair
+from stitcher.runtime.arrays import Floats
 
 _STEPS = 60  # of stress majorisation, which starts near its goal
 _JITTER = 0.01  # links; parts the photos that the scaling puts on one spot

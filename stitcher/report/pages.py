@@ -9,16 +9,16 @@ from urllib.parse import quote
 import jinja2
 
 from stitcher import __version__
-from stitcher.errors import StitchError
-from stitcher.files.atomic import replacing
-from stitcher.panorama import Panorama
-from stitcher.pipeline import Survey
-from stitcher.records.alignment import Pair
-from stitcher.records.photo import Photo
+from stitcher.api.panorama import Panorama
+from stitcher.api.pipeline import Survey
+from stitcher.api.results import Entry
+from stitcher.io.atomic import replacing
+from stitcher.model.alignment import Pair
+from stitcher.model.view import View
 from stitcher.report import drawings, pictures
 from stitcher.report.file import OPENING
 from stitcher.report.layout import graph_layout
-from stitcher.results import Entry
+from stitcher.runtime.errors import StitchError
 
 _VIEW_PIXELS = 12_000_000  # of the panorama on its page: enough to look at a seam, in 2 or 3 MB
 _PHOTO_PIXELS = 200_000  # of each photo on that page: enough to tell a true match from a false one
@@ -41,12 +41,12 @@ _TEMPLATES.filters["basename"] = os.path.basename
 def write_page(path: Path, result: Entry, panorama: Panorama | None, survey: Survey | None) -> None:
     """The page of one job, with as much as is known: a job that failed may have no panorama, or not even a survey."""
     source = survey or panorama
-    photos = source.album.photos if source else {}
-    pairs = list(survey.linker.pairs.values()) if survey else panorama.alignment.pairs if panorama else []
+    photos = source.cache.photos if source else {}
+    pairs = list(survey.matcher.pairs.values()) if survey else panorama.alignment.pairs if panorama else []
     pairs = sorted(pairs, key=lambda pair: (bool(pair.rejection), pair.key))
     entry = next(iter(result["panoramas"]), None) or (panorama and panorama.describe())
     errors = {(pair["a"], pair["b"]): pair["error_px"] for pair in entry["pairs"]} if entry else {}
-    layers, view = panorama.composition.layers if panorama else [], None
+    layers, view = panorama.plan.layers if panorama else [], None
     with suppress(StitchError):  # a photo that broke the rendering; the result names it
         view = panorama and _view(panorama)
     _write(
@@ -58,7 +58,7 @@ def write_page(path: Path, result: Entry, panorama: Panorama | None, survey: Sur
         photos=photos,
         uris=_photo_uris(photos, survey),
         ids={photo.name: id for id, photo in photos.items()},
-        gains={layer.photo.id: [f"{gain:.2f}" for gain in layer.exposure.gains] for layer in layers},
+        gains={layer.view.id: [f"{gain:.2f}" for gain in layer.exposure.gains] for layer in layers},
         seconds=source.stopwatch.seconds if source else {},
         graph=_graph(photos, pairs) if pairs and len(photos) <= _MOST_NODES else None,
         pairs=[_pair(pair, photos, errors) for pair in pairs],
@@ -89,29 +89,29 @@ def _write(path: Path, template: str, **values: object) -> None:
 
 def _view(panorama: Panorama) -> Entry:
     """The picture, and what is drawn over it in the pixels of the full panorama."""
-    composition, reduced = panorama.composition, pictures.reduced_panorama(panorama, _VIEW_PIXELS)
+    plan, reduced = panorama.plan, pictures.reduced_panorama(panorama, _VIEW_PIXELS)
     return {
         "uri": pictures.panorama_uri(reduced),
-        "factor": round(composition.scale / reduced.composition.scale),
-        "seams": drawings.seams(composition),
-        "outlines": [(layer.photo, drawings.outline(layer, composition.canvas)) for layer in composition.layers],
+        "factor": round(plan.scale / reduced.plan.scale),
+        "seams": drawings.seams(plan),
+        "outlines": [(layer.view, drawings.outline(layer, plan.canvas)) for layer in plan.layers],
     }
 
 
-def _photo_uris(photos: Mapping[int, Photo], survey: Survey | None) -> dict[int, str | None]:
+def _photo_uris(photos: Mapping[int, View], survey: Survey | None) -> dict[int, str | None]:
     pixels = min(_PHOTO_PIXELS, _ALL_PHOTOS_PIXELS / max(len(photos), 1))
     if not survey:
         return {id: pictures.photo_uri(photo.name, pixels) for id, photo in photos.items()}
-    profile, previews = survey.album.format.profile, survey.linker.previews
+    profile, previews = survey.cache.format.profile, survey.matcher.previews
     return {id: pictures.raster_uri(preview.colour, profile, pixels) for id, preview in previews.items()}
 
 
-def _graph(photos: Mapping[int, Photo], pairs: Sequence[Pair]) -> Entry:
+def _graph(photos: Mapping[int, View], pairs: Sequence[Pair]) -> Entry:
     places = graph_layout(sorted(photos), [pair for pair in pairs if not pair.rejection]).round(3)
     return {"places": dict(zip(sorted(photos), places.tolist(), strict=True)), "size": places.max(0).tolist()}
 
 
-def _pair(pair: Pair, photos: Mapping[int, Photo], errors: Mapping[tuple[str, str], float | None]) -> Entry:
+def _pair(pair: Pair, photos: Mapping[int, View], errors: Mapping[tuple[str, str], float | None]) -> Entry:
     a, b = photos[pair.a], photos[pair.b]
     scales = _PAIR_HEIGHT / a.height, _PAIR_HEIGHT / b.height
     left = a.width * scales[0] + _PAIR_GAP

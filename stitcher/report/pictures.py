@@ -7,15 +7,15 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from stitcher.album import Album
-from stitcher.arrays import Pixels
-from stitcher.errors import StitchError
-from stitcher.files import colour, vips
-from stitcher.files.header import open_photo
-from stitcher.panorama import Panorama
-from stitcher.progress import Stopwatch
-from stitcher.rasters import fitted
-from stitcher.records.photo import Raster
+from stitcher.api.cache import ImageCache
+from stitcher.api.panorama import Panorama
+from stitcher.image.filters import fitted
+from stitcher.image.raster import Raster
+from stitcher.io import colour, vips
+from stitcher.io.header import open_photo
+from stitcher.runtime.arrays import Pixels
+from stitcher.runtime.errors import StitchError
+from stitcher.runtime.progress import Stopwatch
 
 _THUMBNAIL_PIXELS = 200_000  # of a panorama in an index, where it is some 400 to 700 px wide
 _LONGEST_SIDE = 16_000  # pixels; browsers draw no larger picture reliably
@@ -24,16 +24,16 @@ _QUALITY = 80  # the pictures are most of a page's bytes
 
 def reduced_panorama(panorama: Panorama, most_pixels: float) -> Panorama:
     """The same panorama on a canvas that is smaller by a whole factor."""
-    composition, width, height = panorama.composition, panorama.width, panorama.height
+    plan, width, height = panorama.plan, panorama.width, panorama.height
     factor = math.ceil(max(math.sqrt(width * height / most_pixels), max(width, height) / _LONGEST_SIDE))
-    canvas = composition.canvas.reduced(factor)
+    canvas = plan.canvas.reduced(factor)
     canvas = replace(canvas, width=max(width // factor, 1), height=max(height // factor, 1))  # only whole pixels
-    smaller = replace(composition, canvas=canvas, scale=composition.scale / factor)
-    return replace(panorama, composition=smaller, stopwatch=Stopwatch())
+    smaller = replace(plan, canvas=canvas, scale=plan.scale / factor)
+    return replace(panorama, plan=smaller, stopwatch=Stopwatch())
 
 
 def panorama_uri(panorama: Panorama) -> str:
-    return _uri(panorama.to_array(), panorama.album.format.profile)
+    return _uri(panorama.to_array(), panorama.cache.format.profile)
 
 
 def thumbnail(panorama: Panorama) -> str:
@@ -47,8 +47,8 @@ def raster_uri(raster: Raster, profile: bytes | None, most_pixels: float) -> str
 def photo_uri(name: str, most_pixels: float) -> str | None:
     """None if the photo cannot be read."""
     try:
-        album = Album([photo := open_photo(0, name)])
-        return raster_uri(album.preview(photo).colour, album.format.profile, most_pixels)
+        cache = ImageCache([photo := open_photo(0, name)])
+        return raster_uri(cache.preview(photo).colour, cache.format.profile, most_pixels)
     except StitchError:
         return None
 

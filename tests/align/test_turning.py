@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 
 import stitcher
-from stitcher.album import Album
 from stitcher.align.initialise import trusted_tree
 from stitcher.align.lenses import LensKit, likely_lenses
-from stitcher.align.linking import Linker
 from stitcher.align.ring import closing_lenses
-from stitcher.files.header import open_photo
+from stitcher.api.cache import ImageCache
 from stitcher.geometry.lens import Lens
 from stitcher.geometry.rotation import unit
-from stitcher.options import Options
-from stitcher.workers import Workers
+from stitcher.io.header import open_photo
+from stitcher.match.matcher import Matcher
+from stitcher.model.options import Options
+from stitcher.runtime.workers import Workers
 from tests.scenes import photograph, rotation, sphere_world
 from tests.truth import shape_px, stitched, tilt_degrees, true_from_found
 
@@ -47,7 +47,7 @@ def test_the_horizon_is_level(yaws, seed):
     panorama = stitched(views)
     assert panorama.left_out == []
     assert tilt_degrees(panorama, views) < 0.3
-    assert panorama.composition.canvas.is_closed == (len(yaws) == 10)
+    assert panorama.plan.canvas.is_closed == (len(yaws) == 10)
 
 
 def test_lines_level_a_pair_that_leans_as_a_whole():
@@ -154,7 +154,7 @@ def test_a_ring_of_fisheye_views_closes(size, fov, circle):
     photos = [sphere_world().colours(rays @ turn) * (radius < circle) for turn in turns]
     panorama = stitcher.stitch(photos, lens="fisheye", fov=fov * 0.97, crop=False)
     cameras = panorama.alignment.cameras
-    assert len(cameras) == 5 and panorama.composition.canvas.is_closed
+    assert len(cameras) == 5 and panorama.plan.canvas.is_closed
     pixels = offsets[100:-100:40, 100:-100:40].reshape(-1, 2) + np.subtract(size, 1) / 2
     true = rays[100:-100:40, 100:-100:40].reshape(-1, 3)
     world_from_found = turns[0].T @ cameras[0].rotation
@@ -212,5 +212,5 @@ def test_a_photo_that_nothing_could_match_is_named_with_the_cause(shape, cause):
 def test_a_stated_field_of_view_is_known_before_photos_are_linked():
     view = photograph(sphere_world(), fov=75)
     photo = open_photo(0, view.pixels)
-    linker = Linker({0: Album([photo]).preview(photo)}, Options(fov=75), Workers())
-    assert likely_lenses(linker.photos, [])[0].focal == pytest.approx(view.focal)
+    matcher = Matcher({0: ImageCache([photo]).preview(photo)}, Options(fov=75), Workers())
+    assert likely_lenses(matcher.photos, [])[0].focal == pytest.approx(view.focal)

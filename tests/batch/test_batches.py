@@ -113,7 +113,7 @@ def test_a_failed_panorama_does_not_stop_the_rest(card, monkeypatch):
     save("out/day_b0.jpg", row(9, 1)[0])
     foreign, assemble = pictures("out"), stitching.assemble
     monkeypatch.setattr(
-        stitching, "assemble", lambda survey: assemble(survey if len(survey.album.photos) < 3 else None)
+        stitching, "assemble", lambda survey: assemble(survey if len(survey.cache.photos) < 3 else None)
     )
     status, result, _ = command("--batch", "card", "-o", "out")
     assert status == 1 and groups_of(result) == card[2:] and [each["photos"] for each in result["failed"]] == card[:2]

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from stitcher import stitch_batch
-from stitcher.batch import grouping, search
-from stitcher.batch.sittings import sittings
-from stitcher.batch.spectrum import weak_cut
-from stitcher.records.photo import Photo
+from stitcher.batch import grouping
+from stitcher.match import search
+from stitcher.match.spectral_cut import weak_cut
+from stitcher.match.time_clusters import time_clusters
+from stitcher.model.view import View
 from tests.cards import groups_of, row, rows_with_one_poster, save, save_all
 
 
@@ -87,6 +88,6 @@ def test_sittings_follow_chains_in_time_and_part_by_place():
     rome, oslo = (41.9, 12.5), (59.9, 10.7)
     shots = [(200, None), (0, None), (100, rome), (None, rome), (900, None)]
     shots += [(5000, rome), (5001, oslo), (5002, rome), (5003, oslo)]
-    photos = [Photo(id, "", None, 1, 1, taken=taken, place=place) for id, (taken, place) in enumerate(shots)]
-    assert sittings(photos) == [[0, 1, 2], [5, 7], [6, 8]]
-    assert sittings(photos[3:4]) == []
+    photos = [View(id, "", None, 1, 1, taken=taken, place=place) for id, (taken, place) in enumerate(shots)]
+    assert time_clusters(photos) == [[0, 1, 2], [5, 7], [6, 8]]
+    assert time_clusters(photos[3:4]) == []

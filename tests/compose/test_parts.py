@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from stitcher.compose import tone
 from stitcher.compose.crop import largest_rectangle
 from stitcher.compose.mixture import chance_of_change
+from stitcher.image import tone
 
 
 @pytest.mark.parametrize("seed", range(10))

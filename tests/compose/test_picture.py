@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import stitcher
-from stitcher.compose import render
-from stitcher.options import PROJECTIONS
+from stitcher.model.options import PROJECTIONS
+from stitcher.render import tiles as render
 from tests.scenes import World, flat_world, photograph, scan, sphere_world
 from tests.truth import stitched, true_picture
 
@@ -40,7 +40,7 @@ def test_the_photos_brightness_is_kept(ring):
 
 def test_a_clear_sky_has_no_step_even_at_the_wrap(ring):
     sky = ring[0].to_array()[:20].mean(0)
-    assert ring[0].composition.canvas.is_closed
+    assert ring[0].plan.canvas.is_closed
     assert np.abs(sky - np.roll(sky, 6, axis=0)).max() < 1
 
 
@@ -129,9 +129,9 @@ def test_every_pixel_that_a_photo_covers_is_drawn_and_no_other(seed):
     rng, world = np.random.default_rng(seed), sphere_world()
     views = [photograph(world, *rng.normal((yaw, pitch, 0), 3)) for yaw in (0, 42) for pitch in (0, 28)]
     panorama = stitched(views, crop=False, projection=PROJECTIONS[1 + seed])
-    canvas, picture = panorama.composition.canvas, panorama.to_array(alpha=True)
+    canvas, picture = panorama.plan.canvas, panorama.to_array(alpha=True)
     rays = canvas.world_from_canvas(np.arange(canvas.width)[None], np.arange(canvas.height)[:, None])
-    seen = np.any([layer.camera.sees(rays) for layer in panorama.composition.layers], axis=0)
+    seen = np.any([layer.camera.sees(rays) for layer in panorama.plan.layers], axis=0)
     wrong = np.uint8(seen != (picture[..., 3] > 0))
     assert wrong.sum() < 60 and not cv2.erode(wrong, np.ones((2, 2), np.uint8)).any()  # rounding, on the very edge
     rim = seen & ~cv2.erode(np.uint8(seen), np.ones((3, 3), np.uint8)).view(bool) & (wrong == 0)
@@ -160,7 +160,7 @@ def test_a_size_limit_is_met_closely_and_without_aliasing(ring):
     _, views, _ = ring
     panorama = stitched(views, max_megapixels=0.1)
     picture = panorama.to_array()
-    assert 0.095e6 < panorama.width * panorama.height <= 0.1e6 and panorama.composition.canvas.is_closed
+    assert 0.095e6 < panorama.width * panorama.height <= 0.1e6 and panorama.plan.canvas.is_closed
     shrunk = cv2.resize(ring[0].to_array(), (panorama.width, panorama.height), interpolation=cv2.INTER_AREA)
     assert np.abs(picture.astype(int) - shrunk).mean() < 2.5
 

@@ -3,12 +3,11 @@ import pytest
 
 from stitcher.geometry.box import Box
 from stitcher.geometry.canvas import Canvas
-from stitcher.geometry.grid import cell_points, cells_around, enlarge
 from stitcher.geometry.lens import Lens
 from stitcher.geometry.projection import BY_NAME
-from stitcher.geometry.rotation import best_rotation, rotation_about, unit
-from stitcher.geometry.turn import find_turn
-from stitcher.options import PROJECTIONS
+from stitcher.geometry.rotation import best_rotation, find_rotation, rotation_about, unit
+from stitcher.image.grid import cell_points, cells_around, enlarge
+from stitcher.model.options import PROJECTIONS
 
 
 def random_lens(rng, fisheye):
@@ -64,7 +63,7 @@ def test_a_turn_is_found_among_nine_times_as_many_outliers(seed):
     rng = np.random.default_rng(seed)
     turn, rays = rotation_about(rng.normal(size=3)), unit(rng.normal(size=(100, 3)))
     partners = np.vstack([rays[:10] @ turn.T + rng.normal(0, 1e-3, (10, 3)), rng.normal(size=(90, 3))])
-    fit = find_turn(rays, partners, 0.01, seed, 2000)
+    fit = find_rotation(rays, partners, 0.01, seed, 2000)
     assert np.flatnonzero(fit.inliers).tolist() == list(range(10))
     assert np.abs(fit.matrix - turn).max() < 2e-3
     assert np.abs(best_rotation(rays, rays @ turn.T) - turn).max() < 1e-12

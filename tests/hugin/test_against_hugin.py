@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import stitcher
-from stitcher.options import PROJECTIONS
+from stitcher.model.options import PROJECTIONS
 from tests import scenes
 from tests.hugin import pto_tools as tools
 

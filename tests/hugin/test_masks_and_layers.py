@@ -10,15 +10,15 @@ from PIL import Image
 
 import stitcher
 from stitcher import StitchError
-from stitcher.album import Album
-from stitcher.files.layers import write_layers
+from stitcher.api.cache import ImageCache
 from stitcher.geometry.box import Box
-from stitcher.geometry.polygons import filled, outlines
-from stitcher.records.photo import Raster
-from stitcher.workers import Workers
+from stitcher.image.polygons import filled, outlines
+from stitcher.image.raster import Raster
+from stitcher.io.layers import write_layers
+from stitcher.runtime.workers import Workers
 from tests import scenes
-from tests.files.photo_kinds import picture_of
 from tests.hugin import pto_tools as tools
+from tests.io.photo_kinds import picture_of
 
 STAMP = np.s_[250:340, 20:200]
 
@@ -129,7 +129,7 @@ def test_layers_replace_only_earlier_layers(tmp_path):
     Image.new("L", (1, 1)).save(folder / "layer0001.tif")
     with pytest.raises(StitchError, match=r"layer0001.tif exists, and stitch did not write it"):
         two.save_layers(folder)
-    unread = replace(two, album=Album(two.photos))
+    unread = replace(two, cache=ImageCache(two.photos))
     (tmp_path / "1.jpg").write_bytes(b"damaged")
     with pytest.raises(StitchError, match=r"1.jpg cannot be read"):
         unread.save_layers(tmp_path / "new")
@@ -153,8 +153,8 @@ def test_points_follow_the_local_warp(tmp_path):
     spot[198:203, 298:303] = 200
     plain = stitcher.stitch([spot], template=tools.project(tmp_path, ["y0"]))
     field = np.float32(np.indices((10, 13))[::-1].transpose(1, 2, 0) * (0.8, -0.6)).copy()
-    layer = replace(plain.composition.layers[0], displacement=Raster(field, 40))
-    warped = replace(plain, composition=replace(plain.composition, layers=[layer]))
+    layer = replace(plain.plan.layers[0], displacement=Raster(field, 40))
+    warped = replace(plain, plan=replace(plain.plan, layers=[layer]))
     seen = np.argwhere(warped.to_array() > 125).mean(0)[::-1]
     assert np.abs(warped.panorama_from_photo((300, 200), 0) - seen).max() < 0.5
     assert np.abs(plain.panorama_from_photo((300, 200), 0) - seen).max() > 3

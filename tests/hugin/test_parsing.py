@@ -7,7 +7,7 @@ import pytest
 
 import stitcher
 from stitcher import StitchError
-from stitcher.files.pto.read import read_project
+from stitcher.hugin.read import read_project
 from tests import scenes
 from tests.hugin import pto_tools as tools
 

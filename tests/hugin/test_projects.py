@@ -9,7 +9,7 @@ from PIL import Image
 
 import stitcher
 from stitcher import StitchError
-from stitcher.files.pto import conventions
+from stitcher.hugin import conventions
 from tests import scenes
 from tests.hugin import pto_tools as tools
 
@@ -19,7 +19,7 @@ THREE = ["y-30", "y0", "y30"]
 
 def truth(panorama, seed=0):
     x, y = np.meshgrid(np.arange(panorama.width), np.arange(panorama.height))
-    colours = scenes.sphere_world(seed).colours(panorama.composition.canvas.world_from_canvas(x, y))
+    colours = scenes.sphere_world(seed).colours(panorama.plan.canvas.world_from_canvas(x, y))
     return np.dstack([colours, np.full(x.shape, 255, np.uint8)])
 
 

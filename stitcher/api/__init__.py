@@ -1,0 +1,1 @@
+"""The order of the stages, written once, and what Python users get back."""

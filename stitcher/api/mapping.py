@@ -1,0 +1,44 @@
+"""Maps points (..., 2) between a photo and the panorama, just as its pixels were moved. NaN where there is no image."""
+
+import numpy as np
+
+from stitcher.geometry.canvas import Canvas
+from stitcher.geometry.rotation import unit
+from stitcher.model.plan import Layer
+from stitcher.runtime.arrays import Floats
+
+_UNDOING_STEPS = 20  # each cuts the error by the displacement's slope, which is well under 1
+_SAME_RAY = 1e-3  # radians
+
+
+def photo_from_canvas(points: Floats, layer: Layer, canvas: Canvas) -> Floats:
+    world = canvas.world_from_canvas(points[..., 0], points[..., 1])
+    seen = layer.camera.photo_from_world(world)
+    return _if_same(seen + _displacement(seen, layer), world, layer.camera.world_from_photo(seen))
+
+
+def canvas_from_photo(points: Floats, layer: Layer, canvas: Canvas) -> Floats:
+    seen = points
+    for _ in range(_UNDOING_STEPS if layer.displacement else 0):
+        seen = points - _displacement(seen, layer)
+    world = layer.camera.world_from_photo(seen)
+    placed = canvas.canvas_from_world(world)
+    if canvas.projection.wraps:  # of the copies a turn apart, the one nearest the picture's middle
+        turn = 2 * np.pi * canvas.scale
+        placed[..., 0] -= turn * np.round((placed[..., 0] - (canvas.width - 1) / 2) / turn)
+    return _if_same(placed, world, canvas.world_from_canvas(placed[..., 0], placed[..., 1]))
+
+
+def _displacement(points: Floats, layer: Layer) -> Floats:
+    if not (field := layer.displacement):
+        return np.zeros_like(points)
+    from scipy.ndimage import map_coordinates  # for two channels, cv2.remap rounds points to 1/32 of a cell
+
+    at = field.from_photo(np.nan_to_num(points)).reshape(-1, 2).T[::-1]
+    shifts = [map_coordinates(field.pixels[..., axis], at, float, order=1, mode="nearest") for axis in (0, 1)]
+    return np.column_stack(shifts).reshape(points.shape)
+
+
+def _if_same(points: Floats, rays: Floats, rays_back: Floats) -> Floats:
+    """A point behind a camera or a planar canvas lands somewhere too, but does not map back to where it came from."""
+    return np.where(np.linalg.norm(unit(rays) - unit(rays_back), axis=-1, keepdims=True) < _SAME_RAY, points, np.nan)

@@ -1,0 +1,147 @@
+"""A stitched panorama. Its pixels are rendered on demand."""
+
+import os
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stitcher.api import mapping
+from stitcher.api.cache import ImageCache
+from stitcher.api.results import describe_alignment
+from stitcher.geometry.projection import SPHERICAL
+from stitcher.io.inputs import identity
+from stitcher.io.write import check_output, check_project_output, write_picture
+from stitcher.model.alignment import Alignment, LeftOut
+from stitcher.model.options import DEFAULT_QUALITY, QUALITIES, check_whole
+from stitcher.model.plan import Layer, Plan
+from stitcher.model.view import Picture, Sphere, View
+from stitcher.render.tiles import render
+from stitcher.runtime.arrays import Floats, Pixels
+from stitcher.runtime.errors import StitchError
+from stitcher.runtime.progress import Stopwatch
+from stitcher.runtime.workers import Workers
+
+
+@dataclass(frozen=True)
+class Panorama:
+    cache: ImageCache
+    alignment: Alignment
+    plan: Plan
+    left_out: list[LeftOut]
+    workers: Workers
+    stopwatch: Stopwatch
+    other_inputs: list[Path] = field(default_factory=list)  # a project or a mask: like a photo, never overwritten
+    notes: list[str] = field(default_factory=list)  # what a project asked for and did not get
+
+    @property
+    def photos(self) -> list[View]:
+        return [self.cache.photos[photo] for photo in self.alignment.cameras]
+
+    @property
+    def width(self) -> int:
+        return self.plan.canvas.width
+
+    @property
+    def height(self) -> int:
+        return self.plan.canvas.height
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        quality: int = DEFAULT_QUALITY,
+        strip_metadata: bool = False,
+        force: bool = False,
+    ) -> None:
+        """Writes the picture, whole or not at all. The suffix picks the format."""
+        path = Path(path)
+        check_whole("quality", quality, *QUALITIES)
+        check_output(path, self._inputs(), force)
+        with self.stopwatch.stage("render"):
+            write_picture(
+                path, self._picture(), self.photos, quality=quality, strip_metadata=strip_metadata, workers=self.workers
+            )
+
+    def save_project(self, path: str | os.PathLike[str], force: bool = False) -> None:
+        """Writes a Hugin project, which can serve as a template too."""
+        from stitcher.hugin.write import write_project
+
+        check_project_output(Path(path), self._inputs(), force)
+        write_project(Path(path), self.alignment, self.plan)
+
+    def save_layers(self, folder: str | os.PathLike[str], force: bool = False) -> list[Path]:
+        """Writes each photo that shows, warped, as a TIFF with alpha and a position. Gives their paths."""
+        from stitcher.io.layers import check_layers_output, write_layers
+        from stitcher.render.single_layer import single_layer
+
+        check_layers_output(Path(folder), self._inputs(), force)
+        parts = (single_layer(layer, self.plan) for layer in self.plan.layers)
+        layers = ((k, part[0], self._picture(part[1])) for k, part in enumerate(parts) if part)
+        with self.stopwatch.stage("layers"):
+            return write_layers(Path(folder), layers, self.plan.canvas.box, self.workers)
+
+    def panorama_from_photo(self, points: ArrayLike, photo: int | str | os.PathLike[str]) -> Floats:
+        """Where points (..., 2) of an upright photo lie in the panorama. `photo` is its path, or its index as given."""
+        return mapping.canvas_from_photo(_points(points), self._layer(photo), self.plan.canvas)
+
+    def photo_from_panorama(self, points: ArrayLike, photo: int | str | os.PathLike[str]) -> Floats:
+        """The reverse. Points may land outside the photo; those behind its camera are NaN."""
+        return mapping.photo_from_canvas(_points(points), self._layer(photo), self.plan.canvas)
+
+    def to_array(self, alpha: bool = False) -> Pixels:
+        """The picture as (height, width, 3) RGB, or (height, width) if all photos are grey. `alpha` adds a channel."""
+        format = self.cache.format
+        pixels, top = np.empty((self.height, self.width, format.channels + alpha), format.dtype), 0
+        with self.stopwatch.stage("render"):
+            for strip in self._picture().strips(alpha):
+                pixels[top : top + len(strip)] = format.at_own_scale(strip)
+                top += len(strip)
+        return pixels[..., 0] if pixels.shape[2] == 1 else pixels
+
+    def describe(self) -> dict[str, Any]:
+        """This panorama's entry in the JSON result."""
+        return {
+            "width": self.width,
+            "height": self.height,
+            "projection": self.plan.canvas.projection.name,
+            "seam_error": round(self.plan.seam_error, 2),
+            "notes": self.notes,
+            "seconds": {stage: round(seconds, 3) for stage, seconds in self.stopwatch.seconds.items()},
+            **describe_alignment(self.alignment, self.cache.photos),
+        }
+
+    def _inputs(self) -> list[str]:
+        files = [photo.source for photo in self.cache.photos.values() if isinstance(photo.source, Path)]
+        return [str(path) for path in (*files, *self.other_inputs)]
+
+    def _layer(self, photo: int | str | os.PathLike[str]) -> Layer:
+        for layer in self.plan.layers:
+            source = layer.view.source
+            if isinstance(photo, str | os.PathLike):
+                if isinstance(source, Path) and (photo == layer.view.name or identity(Path(photo)) == identity(source)):
+                    return layer
+            elif photo == layer.view.id:
+                return layer
+        raise StitchError(f"Photo {photo} is not in the panorama. Give the path or the index of one that is.")
+
+    def _picture(self, plan: Plan | None = None) -> Picture:
+        plan = plan or self.plan
+        canvas, format, sphere = plan.canvas, self.cache.format, None
+        if canvas.projection.name == SPHERICAL.name:
+            height = round(np.pi * canvas.scale)
+            sphere = Sphere(
+                2 * height, height, round(height - 0.5 - canvas.centre[0]), round((height - 1) / 2 - canvas.centre[1])
+            )
+        strips = partial(render, plan, format, self.cache.read, self.workers)
+        return Picture(canvas.width, canvas.height, format, strips, plan.has_gaps, plan.scale, sphere)
+
+
+def _points(points: ArrayLike) -> Floats:
+    array = np.asarray(points, float)
+    if array.shape[-1:] != (2,):
+        raise ValueError(f"points must have shape (..., 2), not {array.shape}")
+    return array

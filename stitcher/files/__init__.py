@@ -1,1 +1,0 @@
-"""Photos in, panoramas out: everything that touches a file."""

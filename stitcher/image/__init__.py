@@ -1,0 +1,1 @@
+"""Small operations on images: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Photos in, panoramas out: everything that decodes or encodes a file."""

@@ -1,0 +1,78 @@
+"""What a photo's EXIF tags say about the camera, the moment and the place."""
+
+import math
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from stitcher.io import vips
+
+MILLIMETRES_PER_INCH = 25.4
+
+_FULL_FRAME_DIAGONAL = math.hypot(36, 24)  # millimetres
+_MILLIMETRES_PER_UNIT = {2: MILLIMETRES_PER_INCH, 3: 10.0, 4: 1.0, 5: 0.001}  # by FocalPlaneResolutionUnit
+_CAMERA_TAGS = ("Make", "Model", "LensModel", "FocalLength", "FocalLengthIn35mmFilm", "DigitalZoomRatio")
+_FIELD = re.compile(r"exif-ifd[023]-(\w+)")  # the main, Exif and GPS directories; 1 is the thumbnail's
+
+
+def tags_of(image: vips.Image) -> dict[str, str]:
+    """The image's EXIF by tag name. Numbers are written as in "35" or "51/1 30/1 2629/100"."""
+    matches = filter(None, map(_FIELD.fullmatch, image.get_fields()))
+    return {match[1]: _value(image.get(match[0])) for match in matches if match[1] != "MakerNote"}
+
+
+def software(image: vips.Image) -> str:
+    return _value(vips.field(image, "exif-ifd0-Software", ""))
+
+
+def _value(field: str) -> str:
+    """libvips writes "value (value for display, type, size)", and text may hold brackets of its own."""
+    text = re.match(r"(.*) \(\1.*, ASCII, ", field, re.DOTALL)
+    return (text[1] if text else field.partition(" (")[0]).strip()
+
+
+def numbers(tags: Mapping[str, str], name: str) -> list[float]:
+    """Empty if the tag is absent or undefined."""
+    fractions = [re.fullmatch(r"(-?\d+)(?:/([1-9]\d*))?", word) for word in tags.get(name, "").split()]
+    return [int(each[1]) / int(each[2] or 1) for each in fractions if each] if all(fractions) else []
+
+
+def _number(tags: Mapping[str, str], name: str) -> float:
+    return next(iter(numbers(tags, name)), 0.0)
+
+
+def camera(tags: Mapping[str, str]) -> str:
+    return ", ".join(tags[name] for name in _CAMERA_TAGS if tags.get(name))
+
+
+def focal_hint(tags: Mapping[str, str], width: int, height: int) -> float | None:
+    """The focal length in pixels of a photo that now has this size."""
+    if (equivalent := _number(tags, "FocalLengthIn35mmFilm")) > 0:
+        return equivalent * math.hypot(width, height) / _FULL_FRAME_DIAGONAL
+    unit = _MILLIMETRES_PER_UNIT.get(int(_number(tags, "FocalPlaneResolutionUnit")), MILLIMETRES_PER_INCH)
+    focal = _number(tags, "FocalLength") * _number(tags, "FocalPlaneXResolution") / unit
+    # The resolution is that of the photo as taken, whose size a downsized copy often still states.
+    side = max(width, height)
+    side_as_taken = max(_number(tags, "PixelXDimension"), _number(tags, "PixelYDimension")) or side
+    return focal * side / side_as_taken if focal > 0 else None
+
+
+def taken(tags: Mapping[str, str]) -> float | None:
+    try:
+        year, month, day, hour, minute, second = map(int, re.findall(r"\d+", tags.get("DateTimeOriginal", ""))[:6])
+        moment = datetime(year, month, day, hour, minute, second, tzinfo=UTC)
+        return moment.timestamp() + float("0." + tags.get("SubSecTimeOriginal", ""))
+    except (ValueError, OverflowError):  # a camera whose clock was never set writes blanks or zeros
+        return None
+
+
+def place(tags: Mapping[str, str]) -> tuple[float, float] | None:
+    latitude, longitude = degrees(tags, "GPSLatitude"), degrees(tags, "GPSLongitude")
+    return None if latitude is None or longitude is None else (latitude, longitude)
+
+
+def degrees(tags: Mapping[str, str], name: str) -> float | None:
+    """GPSLatitude or GPSLongitude, negative to the south and west."""
+    parts = numbers(tags, name)
+    sign = -1 if tags.get(name + "Ref") in ("S", "W") else 1
+    return sign * sum(part / 60**index for index, part in enumerate(parts)) if parts else None

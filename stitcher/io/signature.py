@@ -1,0 +1,39 @@
+"""Recognises the files that this program wrote."""
+
+import zlib
+from pathlib import Path
+
+from stitcher.io import decoders, exif, vips
+from stitcher.runtime.errors import StitchError
+
+SOFTWARE = "stitch"
+PROJECT_SUFFIX = ".pto"
+XMP_SIGNATURE = f"<tiff:Software>{SOFTWARE}</tiff:Software>"
+DZI_SIGNATURE = f"<!-- Written by {SOFTWARE} -->\n"
+_MOST_DZI_BYTES = 4096  # ours take a few hundred
+
+
+def project_signature(body: bytes) -> bytes:
+    """A project's last line. With the checksum, a project that was edited by hand is no longer ours to replace."""
+    return f"# Written by {SOFTWARE}, checksum {zlib.crc32(body):08x}\n".encode()
+
+
+def is_ours(path: Path) -> bool:
+    """False too for a panorama of ours that an editor has since saved under its own name."""
+    try:
+        with decoders.reading(str(path)):
+            if not path.is_file():
+                return False
+            if path.suffix.lower() == ".dzi":
+                return path.stat().st_size < _MOST_DZI_BYTES and path.read_bytes().endswith(DZI_SIGNATURE.encode())
+            if path.suffix.lower() == PROJECT_SUFFIX:
+                text, length = path.read_bytes(), len(project_signature(b""))
+                return text[-length:] == project_signature(text[:-length])
+            if (kind := decoders.kind_of(path)) in ("", "heic", "raw"):
+                return False
+            image = decoders.header(path, kind)
+            if software := exif.software(image):
+                return software == SOFTWARE
+            return XMP_SIGNATURE.encode() in vips.field(image, "xmp-data", b"")
+    except StitchError:
+        return False

@@ -1,0 +1,105 @@
+"""libvips, set up for this program. Other modules import it from here."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyvips
+from pyvips import Error, Image, SourceCustom
+
+from stitcher.runtime.arrays import Pixels
+
+__all__ = ["Error", "Image", "SourceCustom"]
+
+BLOB, INTEGER, TEXT = pyvips.GValue.blob_type, pyvips.GValue.gint_type, pyvips.GValue.refstr_type
+DTYPES: dict[str, type[np.uint8 | np.uint16]] = {"uchar": np.uint8, "ushort": np.uint16}
+ROWS_PER_READ = 16  # libvips's own unit for sequential images, which it then reads with no buffer between
+
+pyvips.concurrency_set(1)  # our own threads take one photo each
+pyvips.cache_set_max(0)  # a cached load would hold memory, and outlive a change to its file
+
+
+_thread_users = 0
+_threads_lock = threading.Lock()
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Gives libvips and its codecs threads of their own. The setting is global: it lasts until all users end."""
+    global _thread_users
+    with _threads_lock:
+        _thread_users += 1
+        pyvips.concurrency_set(count)
+    try:
+        yield
+    finally:
+        with _threads_lock:
+            _thread_users -= 1
+            if not _thread_users:
+                pyvips.concurrency_set(1)
+
+
+def source_of(path: Path) -> pyvips.Source:
+    """Unlike a file name, a source has no syntax: libvips would take `a[1].jpg` to hold options."""
+    return pyvips.Source.new_from_file(os.fsencode(path))
+
+
+def target_of(path: Path) -> pyvips.Target:
+    return pyvips.Target.new_to_file(os.fsencode(path))
+
+
+def loader_for(path: Path) -> str:
+    """The name of libvips's loader for what the file holds, whatever its suffix; empty if there is none."""
+    source = source_of(path)
+    name = pyvips.vips_lib.vips_foreign_find_load_source(source.pointer)
+    if name == pyvips.ffi.NULL:
+        pyvips.vips_lib.vips_error_clear()  # or the next error would quote this one
+        return ""
+    return str(pyvips.nickname_find(pyvips.type_from_name(pyvips.ffi.string(name)))).removesuffix("load_source")
+
+
+def field(image: Image, name: str, default: Any) -> Any:
+    return image.get(name) if image.get_typeof(name) else default
+
+
+def from_array(pixels: Pixels) -> Image:
+    """Wraps a C-contiguous array without copying it."""
+    return Image.new_from_array(pixels, interpretation="auto")
+
+
+def as_image(pixels: Image | Pixels) -> Image:
+    return from_array(pixels) if isinstance(pixels, np.ndarray) else pixels
+
+
+def to_array(image: Image) -> Pixels:
+    """Computes the pixels straight into numpy's memory, whose huge pages take a fifth off the time of a decode."""
+    pixels = np.empty((image.height, image.width, image.bands), DTYPES[image.format])
+    image.write(Image.new_from_memory(pixels.data, image.width, image.height, image.bands, image.format))
+    return pixels[..., 0] if image.bands == 1 else pixels
+
+
+def bands_of_rows(image: Image, rows: int) -> Iterator[Pixels]:
+    """The image from the top down, as arrays (rows, width, bands). The last may have fewer rows."""
+    region = pyvips.Region.new(image)
+    for top in range(0, image.height, rows):
+        band = np.empty((min(rows, image.height - top), image.width, image.bands), DTYPES[image.format])
+        for first in range(0, len(band), ROWS_PER_READ):  # libvips would keep many buffers of the size asked for
+            part = band[first : first + ROWS_PER_READ]
+            data = region.fetch(0, top + first, image.width, len(part))
+            part[:] = np.frombuffer(data, band.dtype).reshape(part.shape)
+        yield band
+
+
+def cause_of(error: Exception) -> str:
+    """A library's complaint, as a few words to quote in a message."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    text = (error.detail or error.message) if isinstance(error, Error) else str(error)
+    lines = text.strip().splitlines() or ["no cause given"]
+    # Where the system refused, libvips gives its own step first and the reason on a later line.
+    line = next((line for line in lines if line.startswith(("system error", "unix error"))), lines[0])
+    return line.rpartition(": ")[2].rstrip(". ")

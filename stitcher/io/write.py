@@ -1,0 +1,133 @@
+"""Writes a panorama, and says beforehand whether that can be done without loss."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from stitcher.io import colour, vips, vips_stream
+from stitcher.io.atomic import replacing
+from stitcher.io.encoders import DEEP_ZOOM, encoder_for, tiles_of
+from stitcher.io.inputs import identity
+from stitcher.io.metadata import describe
+from stitcher.io.signature import PROJECT_SUFFIX, is_ours
+from stitcher.model.options import MAX_CANVAS_PIXELS, MAX_CANVAS_SIDE
+from stitcher.model.view import Picture, View
+from stitcher.runtime.arrays import Pixels
+from stitcher.runtime.errors import StitchError
+from stitcher.runtime.workers import Workers
+
+_ONE_WORKER = Workers()
+
+
+def check_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
+    """Raises unless a panorama can be written to `path` without destroying an input or, unforced, another's file."""
+    encoder = encoder_for(path)
+    check_file(path, inputs, force)
+    if encoder is DEEP_ZOOM:
+        names = [name for name in inputs if isinstance(name, str)]
+        with probing(path, "-o"):
+            _check_tiles(tiles_of(Path(os.path.realpath(path))), names, may_replace=force or is_ours(path))
+
+
+def check_project_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
+    if path.suffix.lower() != PROJECT_SUFFIX:
+        raise StitchError(f"{path} is not the name of a Hugin project. End it in {PROJECT_SUFFIX}.")
+    check_file(path, inputs, force, option="--project")
+
+
+def check_file(
+    path: Path,
+    inputs: Sequence[str | Pixels],
+    force: bool,
+    is_ours: Callable[[Path], bool] = is_ours,
+    option: str = "-o",
+) -> None:
+    """The same for any file that we write. `option` is the one that names it."""
+    another = f"Choose another name with {option}"
+    with probing(path, option):
+        folder = Path(os.path.realpath(path)).parent
+        if not folder.is_dir():
+            raise StitchError(f"The folder of {path} does not exist. Create it, or choose another.")
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise StitchError(f"The folder of {path} is not writable. Choose another.")
+        if not path.exists():
+            return
+        if not path.is_file():
+            raise StitchError(f"{path} is a folder or a device. Give the name of a file with {option}.")
+        if identity(path) in (identity(name) for name in inputs if isinstance(name, str)):
+            raise StitchError(f"{path} is one of the photos or other inputs, and is never overwritten. {another}.")
+        if not force and path.stat().st_size and not is_ours(path):
+            raise StitchError(f"{path} exists, and stitch did not write it. {another}, or add --force.")
+        if not force and not os.access(path, os.W_OK):
+            raise StitchError(f"{path} is write-protected. {another}, or add --force.")
+
+
+@contextmanager
+def probing(path: Path, option: str) -> Iterator[None]:
+    """Turns the system's refusal to look at a place for output into an error that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise StitchError(f"{path} cannot be written ({error.strerror}). Choose another name with {option}.") from None
+
+
+def _check_tiles(folder: Path, inputs: Sequence[str], may_replace: bool) -> None:
+    if any(Path(os.path.realpath(name)).is_relative_to(folder) for name in inputs):
+        raise StitchError(f"The tiles would replace {folder}, which holds photos. Choose another name with -o.")
+    if not may_replace and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise StitchError(f"{folder} exists, and stitch did not write it. Choose another name with -o, or add --force.")
+
+
+def check_size(path: Path, width: int, height: int) -> None:
+    """Raises if a picture of this size is past the canvas limit, or too large for the format of `path`."""
+    encoder = encoder_for(path)
+    side, area = max(width, height), width * height
+    fit = min((encoder.max_side / side) ** 2 * area, MAX_CANVAS_PIXELS)
+    if fit >= area:
+        return
+    megapixels = 0.98 * fit / 1e6  # a little under, so that no rounding takes it back over
+    remedy = f"--max-megapixels {int(megapixels) if megapixels >= 10 else float(f'{megapixels * 0.95:.2g}')}"
+    size = f"{path} would be {width:,} × {height:,} pixels"
+    if side > MAX_CANVAS_SIDE or area > MAX_CANVAS_PIXELS:
+        limit = f"{MAX_CANVAS_PIXELS // 10**9} gigapixels or {MAX_CANVAS_SIDE:,} a side"
+        raise StitchError(f"{size}, over the limit of {limit}. Add {remedy}, or choose another --projection.")
+    raise StitchError(
+        f"{size}, and {encoder.name} holds at most {encoder.max_side:,} a side. Write a .tif or .dzi, or add {remedy}."
+    )
+
+
+def write_picture(
+    path: Path,
+    picture: Picture,
+    photos: Sequence[View],
+    *,
+    quality: int,
+    strip_metadata: bool,
+    workers: Workers = _ONE_WORKER,
+) -> None:
+    """Encodes the strips as they come. If anything fails, a file already at `path` stays as it was."""
+    check_size(path, picture.width, picture.height)
+    encoder, format = encoder_for(path), picture.format
+    alpha = picture.has_gaps and encoder.has_alpha
+    bits = format.bits if encoder.has_16_bits else 8
+
+    def save(image: vips.Image) -> None:
+        if strip_metadata and format.profile:  # without its profile, a picture is shown as sRGB
+            image = colour.to_srgb(image, format.profile)
+        if bits < format.bits:
+            image = colour.to_8_bits(image)
+        elif format.dropped_bits:
+            image = image >> ([format.dropped_bits] * format.channels + [0] * alpha)
+        image = image.copy(interpretation=colour.INTERPRETATIONS[format.channels, bits])
+        image = describe(image, picture, [] if strip_metadata else photos, has_exif=encoder.has_exif)
+        if strip_metadata:
+            image.remove("icc-profile-data")
+        elif format.profile:
+            image.set_type(vips.BLOB, "icc-profile-data", format.profile)
+        encoder.save(image, draft, quality, workers)
+
+    with replacing(path) as draft, closing(picture.strips(alpha)) as strips:
+        vips_stream.encode(
+            strips, (picture.height, picture.width, format.channels + alpha), format.bits, save, encoder.patience
+        )

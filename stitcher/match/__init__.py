@@ -1,0 +1,1 @@
+"""From views to the view graph: which photos overlap, and at which points."""

@@ -1,0 +1,84 @@
+"""What is known about how photos fit together."""
+
+from dataclasses import KW_ONLY, dataclass, field
+
+import numpy as np
+
+from stitcher.geometry.camera import Camera, Motion
+from stitcher.image.raster import Raster
+from stitcher.model.view import View
+from stitcher.runtime.arrays import Floats, Mask
+
+Key = tuple[int, int]  # the ids of two photos, the lower first
+
+
+@dataclass(frozen=True)
+class Preview:
+    """The reduced pixels from which everything about a photo is decided."""
+
+    view: View
+    grey: Raster  # for finding and tracking points
+    colour: Raster  # smaller still, for exposure and seams
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Points (n, 2) of two photos that are thought to show the same things."""
+
+    in_a: Floats = field(default_factory=lambda: np.zeros((0, 2)))
+    in_b: Floats = field(default_factory=lambda: np.zeros((0, 2)))
+
+    def __len__(self) -> int:
+        return len(self.in_a)
+
+    def __getitem__(self, which: Mask | slice) -> "Matches":
+        return Matches(self.in_a[which], self.in_b[which])
+
+    def spread(self, count: int) -> "Matches":
+        """Exactly `count` of them, taken evenly; some twice if there are too few."""
+        return self[np.arange(count) * len(self) // count]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two photos that were compared, with a < b."""
+
+    a: int
+    b: int
+    _: KW_ONLY
+    found_by: str = "features"  # or "cameras", or "correlation"
+    matches: Matches = field(default_factory=Matches)  # of features; of tracked patches if found another way
+    inliers: Mask = field(default_factory=lambda: np.zeros(0, bool))  # which of the matches
+    points: Matches = field(default_factory=Matches)  # even and sub-pixel: what the cameras are fitted to
+    agreement: float = 0  # share of the overlap's patches that were found again
+    b_from_a: Floats = field(default_factory=lambda: np.eye(3))
+    cross_check_px: float | None = None  # None if cv2.findHomography found no fit
+    dispute: str = ""  # how a disagreement with cv2.findHomography was settled
+    rejection: str = ""  # why the pair is not used; empty if it is
+
+    @property
+    def key(self) -> Key:
+        return self.a, self.b
+
+
+@dataclass(frozen=True)
+class Alignment:
+    motion: Motion
+    cameras: dict[int, Camera]
+    pairs: list[Pair]  # among these photos, the rejected ones included
+
+    @property
+    def links(self) -> list[Pair]:
+        return [pair for pair in self.pairs if not pair.rejection]
+
+    def errors(self, pair: Pair) -> Floats:
+        """How far, in pixels of photo b, the cameras put each of the pair's points from where it was seen."""
+        expected = self.cameras[pair.b].photo_from_world(self.cameras[pair.a].world_from_photo(pair.points.in_a))
+        errors: Floats = np.linalg.norm(expected - pair.points.in_b, axis=1)
+        return errors
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    photo: View
+    reason: str

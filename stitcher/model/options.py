@@ -1,0 +1,74 @@
+"""What a user may choose, and the one place where each default is written."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+MODES = ("auto", "rotation", "flat")
+DETECTORS = ("sift", "orb")
+LENSES = ("rectilinear", "fisheye")
+PROJECTIONS = (
+    "auto",
+    "planar",
+    "cylindrical",
+    "spherical",
+    "mercator",
+    "transverse-mercator",
+    "panini",
+    "stereographic",
+    "little-planet",
+)
+FORMATS = ("jpg", "png", "tif", "webp", "avif", "dzi")  # of a batch's panoramas; the first is the default
+QUALITIES = (1, 100)  # the lowest and the highest
+DEFAULT_OUTPUT = "panorama.jpg"
+DEFAULT_QUALITY = 92
+_MOST_WHOLE = 2**31 - 1  # what OpenCV takes
+
+
+@dataclass(frozen=True)
+class Options:
+    mode: str = "auto"
+    projection: str = "auto"
+    crop: bool | None = None  # None: unless that throws much of the picture away, or the subject is flat
+    max_megapixels: float | None = None
+    detector: str = "sift"
+    ratio: float = 0.8  # Lowe's value: keeps 95% of true matches and drops 90% of false ones
+    local_warp: bool = True
+    jobs: int | None = None  # None: the cores that this process may use
+    seed: int = 0
+    progress: bool = False
+    template: str | None = None  # a Hugin project whose cameras and canvas are taken as they are
+    mask: str | None = None  # a picture that is black or transparent where every photo is to be ignored
+    lens: str = "rectilinear"
+    fov: float | None = None  # degrees across the width of an upright photo
+
+    def __post_init__(self) -> None:
+        for name, choices in {"mode": MODES, "projection": PROJECTIONS, "detector": DETECTORS, "lens": LENSES}.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
+        if not 0 < self.ratio <= 1:
+            raise ValueError(f"ratio must be above 0 and at most 1, not {self.ratio}")
+        if self.max_megapixels is not None and not self.max_megapixels > 0:
+            raise ValueError(f"max_megapixels must be above 0, not {self.max_megapixels}")
+        if self.jobs is not None:
+            check_whole("jobs", self.jobs, 1, _MOST_WHOLE)
+        check_whole("seed", self.seed, 0, _MOST_WHOLE)
+        if self.mode == "flat" and self.lens == "fisheye":
+            raise ValueError("a fisheye lens is for a turning camera; leave the mode out")
+        if self.mode == "flat" and self.projection not in ("auto", "planar"):
+            raise ValueError(f"a flat subject has no {self.projection} projection; leave the projection out")
+        if self.lens == "fisheye" and self.fov is None:
+            raise ValueError("a fisheye lens needs fov, the degrees across a photo's width")
+        if self.fov is not None and not 0 < self.fov <= (widest := 360 if self.lens == "fisheye" else 179):
+            raise ValueError(f"fov of a {self.lens} lens must be above 0 and at most {widest}, not {self.fov}")
+
+
+def check_whole(name: str, value: object, lowest: int, highest: int) -> None:
+    if not (isinstance(value, Integral) and lowest <= int(value) <= highest):
+        raise ValueError(f"{name} must be a whole number from {lowest} to {highest}, not {value}")
+
+
+MAX_PHOTO_PIXELS = 1_000_000_000  # over twice a 400 MP pixel-shift frame; 6 GB at 16 bits
+MAX_PHOTOS = 10_000  # a 100-gigapixel panorama takes a few thousand
+MAX_CANVAS_PIXELS = 100_000_000_000
+MAX_CANVAS_SIDE = 2_000_000  # pixels; one strip of such a canvas takes gigabytes
+MAX_PROJECT_BYTES = 200_000_000  # that many photos with all their control points take a quarter of it

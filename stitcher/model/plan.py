@@ -1,0 +1,45 @@
+"""Everything that was decided about a panorama's picture. The renderer needs nothing else but the photos."""
+
+from dataclasses import dataclass
+
+from stitcher.geometry.box import Box
+from stitcher.geometry.camera import Camera
+from stitcher.geometry.canvas import Canvas
+from stitcher.image.raster import Raster
+from stitcher.model.view import View
+from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Factors on a photo's stored values that make it agree with the others."""
+
+    gains: Floats  # (channels,): exposure and white balance
+    shading: Floats  # coefficients of the log gain that undoes vignetting: see `compose.exposure.shading_terms`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """One photo's part in the picture. Its smooth fields are rasters over the photo, so they need no wrap or pole."""
+
+    view: View
+    camera: Camera  # in the canvas's world
+    cells: Box  # of the small canvas; may run past its edges, and is empty if the photo does not show
+    weight: Pixels  # uint8 on `cells`: the photo's say in each, 0 along their border
+    fringe: Mask  # on `cells`: the photo has a say, but may not cover the whole cell
+    exposure: Exposure
+    gain: Raster  # the exposure and its relief, as a field of factors
+    keeps_white: bool  # the photo has burnt-out parts, which no gain may turn grey
+    touch_up: Raster | None  # factors that close what is left of a step in colour; see `compose.tone.PEDESTAL`
+    displacement: Raster | None  # photo pixels, added to where the camera puts a point
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    canvas: Canvas  # the picture's pixels
+    small: Canvas  # a coarse grid on the same plane, whose pixels are called cells; it holds all photos whole
+    owners: Integers  # on `small`: the id of each cell's photo, or -1
+    layers: list[Layer]
+    has_gaps: bool  # some pixels of the picture may be covered by no photo
+    scale: float  # canvas pixels per photo pixel
+    seam_error: float  # grey levels by which the photos still differ along their seams

@@ -1,0 +1,94 @@
+"""Photos, and the pixels that are read from them or written for them."""
+
+import math
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from stitcher.geometry.box import Box
+from stitcher.runtime.arrays import Floats, Pixels
+
+
+@dataclass(frozen=True)
+class View:
+    """What a photo's header says. Pixels are read when a stage needs them."""
+
+    id: int
+    name: str  # as the user gave it
+    source: Path | Pixels = field(repr=False, compare=False)
+    width: int  # upright
+    height: int
+    _: KW_ONLY
+    kind: str = ""  # of its file: see `files.decoders.kind_of`
+    orientation: int = 1  # EXIF's: how the stored pixels were turned to make them upright
+    camera: str = ""  # equal for photos that EXIF says were taken with one camera, lens and zoom
+    focal_hint: float | None = None  # EXIF's focal length in pixels; may be wrong
+    taken: float | None = None  # seconds, by the camera's clock
+    place: tuple[float, float] | None = None  # latitude and longitude in degrees
+    channels: int = 3  # 1 or 3, not counting alpha
+    bits: int = 8  # 8 or 16
+    has_coarse_colour: bool = False  # its colour is stored at a lower resolution than its brightness
+    profile: bytes | None = field(default=None, repr=False)  # ICC, of the grey or RGB pixels
+    resolution: float | None = None  # pixels per millimetre of the print or scan
+    tags: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)  # EXIF, by name
+    hidden: tuple[Floats, ...] = field(default=(), repr=False, compare=False)  # polygons that are read as transparent
+
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, self.width, self.height)
+
+    @property
+    def diagonal(self) -> float:
+        return math.hypot(self.width, self.height)
+
+
+@dataclass(frozen=True)
+class PixelFormat:
+    """The form into which all photos of one panorama are read, and in which it is rendered."""
+
+    channels: int = 3  # 1 or 3
+    bits: int = 8  # 8 or 16
+    profile: bytes | None = field(default=None, repr=False)  # ICC
+    spare_bits: int = 0  # top bits that no 16-bit photo uses (4 for 12-bit data); reading scales up to the full range
+    dropped_bits: int = 0  # by which 16-bit output is scaled back: the spare ones, unless some photo has 8 bits
+
+    @property
+    def bytes_per_pixel(self) -> int:
+        return self.channels * self.bits // 8
+
+    @property
+    def dtype(self) -> type[np.uint8] | type[np.uint16]:
+        return np.uint8 if self.bits == 8 else np.uint16
+
+    def at_own_scale(self, pixels: Pixels) -> Pixels:
+        """Rendered pixels (rows, width, channels), scaled back in place. Alpha stays as it is."""
+        if self.dropped_bits:
+            pixels[..., : self.channels] >>= self.dropped_bits
+        return pixels
+
+
+@dataclass(frozen=True)
+class Sphere:
+    """Where an equirectangular picture lies in the picture of the whole sphere, in pixels."""
+
+    full_width: int
+    full_height: int
+    left: int
+    top: int
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image whose pixels are made as a writer pulls them."""
+
+    width: int
+    height: int
+    format: PixelFormat
+    # Called once. Yields C-contiguous (rows, width, channels) strips from the top down, with a last channel of
+    # alpha if asked for it. Closing the generator stops the work.
+    strips: Callable[[bool], Generator[Pixels, None, None]]
+    has_gaps: bool = False  # some pixels may be covered by no photo; those are black and transparent
+    scale: float = 1  # its pixels per photo pixel
+    sphere: Sphere | None = None

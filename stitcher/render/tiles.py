@@ -1,0 +1,97 @@
+"""Renders a composition in tiles, on threads, a strip at a time. A photo is in memory only while strips need it."""
+
+import math
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from stitcher.compose.wrapped_grid import turns
+from stitcher.geometry.box import Box
+from stitcher.model.plan import Layer, Plan
+from stitcher.model.view import PixelFormat
+from stitcher.render.blend import blend
+from stitcher.render.warp import Placement, Reader, Warp
+from stitcher.runtime.arrays import Pixels
+from stitcher.runtime.workers import Workers, streamed
+
+TILE = (1024, 128)  # width and height: large enough to hide Python's overhead, small enough for the cache
+
+_STRIPS_AHEAD = 4  # of the encoder, so that the workers do not wait when it falls behind for a moment
+_DRAWN_PER_READ = 0.4  # pixels drawn in the time that one is decoded
+_MOST_BYTES = 600_000_000  # of photos in memory at once
+
+_Task = Callable[[], Pixels | None]  # gives a strip if it is that strip's last
+_Loader = Callable[[Placement], Future[Warp | None]]
+
+
+def render(
+    plan: Plan, format: PixelFormat, read: Reader, workers: Workers, alpha: bool
+) -> Generator[Pixels, None, None]:
+    """Strips (rows, width, channels) from the top down."""
+    canvas = plan.canvas
+    ahead = max(-(-canvas.width // TILE[0]) * _STRIPS_AHEAD, 3 * workers.jobs)
+    with workers.pool() as pool:
+        tasks = _tasks(plan, format, lambda each: pool.submit(Warp.of, each, plan, read), alpha)
+        strips = (strip for strip in streamed(pool, lambda task: task(), tasks, ahead) if strip is not None)
+        yield from workers.counted(strips, "Rendering", -(-canvas.height // TILE[1]))
+
+
+def _tasks(plan: Plan, format: PixelFormat, load: _Loader, alpha: bool) -> Iterator[_Task]:
+    """Tasks start in this order, so a tile waits only for photos that are being read already."""
+    whole = plan.canvas.box
+    waiting = _banded([each for layer in plan.layers for each in _placements(layer, plan)], format)
+    due = [(_first_row(each, whole.width), each) for each in waiting]
+    in_use: list[tuple[Box, Future[Warp | None]]] = []
+    for top in range(0, whole.height, TILE[1]):
+        row = Box(0, top, whole.width, top + TILE[1]) & whole
+        in_use = [(box, warp) for box, warp in in_use if box.bottom > top]
+        in_use += [(each.box, load(each)) for start, each in due if top <= start < row.bottom]
+        strip = np.empty((row.height, row.width, format.channels + alpha), format.dtype)
+        for left in range(0, row.width, TILE[0]):
+            tile = Box(left, row.top, left + TILE[0], row.bottom) & row
+            warps = [warp for box, warp in in_use if (box & tile).area]
+            yield partial(_draw, tile, warps, strip[tile.within(row)], alpha)
+        yield partial(np.asarray, strip)
+
+
+def _first_row(placement: Placement, width: int) -> float:
+    """Where reading must begin, for the other workers to have tiles to draw until it is done."""
+    lead = _DRAWN_PER_READ * placement.layer.view.box.area / width
+    return max(0, placement.box.top - min(lead, placement.box.height))
+
+
+def _placements(layer: Layer, plan: Plan) -> Iterator[Placement]:
+    canvas, small = plan.canvas, plan.small
+    all_around = layer.cells.left < 0 and layer.cells.right > small.width
+    for turn in (0,) if all_around else turns(small):
+        box = canvas.box_around(small.corners(layer.cells.moved(turn, 0))) & canvas.box
+        if layer.cells.area and box.area:
+            yield Placement(layer, turn, box)
+
+
+def _banded(placements: list[Placement], format: PixelFormat) -> list[Placement]:
+    """Where the photos across one strip would fill the memory, each is read in bands, at the price of decoding more."""
+    top, bottom, area = (
+        np.array([(each.box.top, each.box.bottom, each.box.area) for each in placements]).reshape(-1, 3).T
+    )
+    changes = np.concatenate([area, -area])[np.argsort(np.concatenate([top, bottom + TILE[1]]))]
+    bands = max(1, math.ceil(changes.cumsum().max(initial=0) * format.bytes_per_pixel / _MOST_BYTES))
+    banded = []
+    for each in placements:
+        rows = max(TILE[1], math.ceil(each.box.height / bands))
+        for first in range(each.box.top, each.box.bottom, rows):
+            banded.append(replace(each, box=each.box & each.box._replace(top=first, bottom=first + rows)))
+    return banded
+
+
+def _draw(tile: Box, loading: list[Future[Warp | None]], out: Pixels, alpha: bool) -> None:
+    out[:] = 0  # here, so that it is in the cache for the drawing
+    colour = np.zeros_like(out[..., :-1]) if alpha else out
+    warps = [warp for future in loading if (warp := future.result())]
+    covered = blend(tile, warps, colour[..., 0] if colour.shape[2] == 1 else colour)
+    if alpha:
+        out[..., :-1] = colour
+        out[..., -1] = np.iinfo(out.dtype).max * covered

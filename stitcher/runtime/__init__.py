@@ -1,0 +1,1 @@
+"""Threads, progress, errors and the process. Nothing here knows of photos."""
