@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from stitcher.geometry.homography import find_homography
     from stitcher.runtime.errors import StitchError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Panorama", "StitchError", "find_homography", "stitch", "stitch_batch"]
 
 _HOMES = {

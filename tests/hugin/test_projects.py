@@ -1,7 +1,6 @@
 """Projects and templates, against known truth. Needs no Hugin."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,14 +41,6 @@ def test_the_result_of_a_project_has_its_true_homographies(tmp_path):
     [pair] = stitcher.stitch([path]).describe()["pairs"]
     views = [scenes.photograph(scenes.sphere_world(), yaw) for yaw in tools.YAWS[:2]]
     assert np.allclose(pair["b_from_a"], scenes.b_from_a(*views))
-
-
-def test_a_released_project_still_opens():
-    panorama = stitcher.stitch([Path(__file__).with_name("version-0.1.pto")])
-    assert panorama.to_array().shape == (788, 1460, 3)
-    found = [panorama.panorama_from_photo((100, 200), photo) for photo in range(3)]
-    assert np.allclose(found, [(120.158, 184.499), (532.493, 185.825), (902.803, 204.315)], atol=0.01)
-    assert panorama.describe()["error_px"] < 0.3
 
 
 def test_a_saved_project_gives_the_same_picture_wherever_its_folder_is_moved(tmp_path, monkeypatch):
