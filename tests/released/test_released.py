@@ -8,6 +8,7 @@ import json
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -50,7 +51,8 @@ def test_a_project_keeps_its_cameras_crop_masks_and_points():
     picture, entry = panorama.to_array(), panorama.describe()
     assert picture.shape == (210, 532, 3) and entry["projection"] == "cylindrical"
     x, y = np.meshgrid(np.arange(532) - 255.5, np.arange(210) - 104.5) / (552 / np.radians(114.1076))
-    assert np.abs(picture - scenes.sphere_world().colours(np.dstack([np.sin(x), y, np.cos(x)])) / 1).mean() < 4
+    error = np.float32(picture) - scenes.sphere_world().colours(np.dstack([np.sin(x), y, np.cos(x)]))
+    assert np.abs(cv2.blur(error, (4, 4))).mean() < 2  # the blur takes out JPEG's noise
     centres = [panorama.panorama_from_photo((159.5, 119.5), photo) for photo in range(3)]
     assert np.allclose(centres, [(110.4, 104.5), (255.5, 104.5), (400.6, 104.5)], atol=0.1)
     assert [pair["inliers"] for pair in entry["pairs"]] == [25, 25] and entry["error_px"] < 0.2
