@@ -5,7 +5,10 @@ import numpy as np
 from stitcher.geometry.canvas import Canvas
 from stitcher.geometry.rotation import unit
 from stitcher.model.plan import Layer
+from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Floats
+
+ndimage = lazy.module("scipy.ndimage")  # for two channels, cv2.remap rounds points to 1/32 of a cell
 
 _UNDOING_STEPS = 20  # each cuts the error by the displacement's slope, which is well under 1
 _SAME_RAY = 1e-3  # radians
@@ -23,19 +26,17 @@ def canvas_from_photo(points: Floats, layer: Layer, canvas: Canvas) -> Floats:
         seen = points - _displacement(seen, layer)
     world = layer.camera.world_from_photo(seen)
     placed = canvas.canvas_from_world(world)
-    if canvas.projection.wraps:  # of the copies a turn apart, the one nearest the picture's middle
-        turn = 2 * np.pi * canvas.scale
-        placed[..., 0] -= turn * np.round((placed[..., 0] - (canvas.width - 1) / 2) / turn)
+    if canvas.projection.wraps:  # of the copies 360° apart, the one nearest the picture's middle
+        period = 2 * np.pi * canvas.scale
+        placed[..., 0] -= period * np.round((placed[..., 0] - (canvas.width - 1) / 2) / period)
     return _if_same(placed, world, canvas.world_from_canvas(placed[..., 0], placed[..., 1]))
 
 
 def _displacement(points: Floats, layer: Layer) -> Floats:
     if not (field := layer.displacement):
         return np.zeros_like(points)
-    from scipy.ndimage import map_coordinates  # for two channels, cv2.remap rounds points to 1/32 of a cell
-
     at = field.from_photo(np.nan_to_num(points)).reshape(-1, 2).T[::-1]
-    shifts = [map_coordinates(field.pixels[..., axis], at, float, order=1, mode="nearest") for axis in (0, 1)]
+    shifts = [ndimage.map_coordinates(field.pixels[..., axis], at, float, order=1, mode="nearest") for axis in (0, 1)]
     return np.column_stack(shifts).reshape(points.shape)
 
 

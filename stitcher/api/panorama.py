@@ -76,7 +76,7 @@ class Panorama:
     def save_layers(self, folder: str | os.PathLike[str], force: bool = False) -> list[Path]:
         """Writes each photo that shows, warped, as a TIFF with alpha and a position. Gives their paths."""
         from stitcher.io.layers import check_layers_output, write_layers
-        from stitcher.render.single_layer import single_layer
+        from stitcher.render.tiles import single_layer
 
         check_layers_output(Path(folder), self._inputs(), force)
         parts = (single_layer(layer, self.plan) for layer in self.plan.layers)

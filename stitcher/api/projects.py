@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stitcher.compose.framing import canvas_of_at_most, extent_of, reaching
+from stitcher.compose.framing import canvas_of_at_most, projection_of
 from stitcher.geometry.canvas import Canvas
 from stitcher.hugin.read import Project
+from stitcher.image.footprint import extent_of
 from stitcher.model.options import Options
 from stitcher.model.plan import Plan
-from stitcher.render.single_layer import single_layer
+from stitcher.render.tiles import single_layer
 from stitcher.runtime.errors import StitchError
 
 _FIXED_BY_PROJECT = ("mode", "lens", "fov")
@@ -43,7 +44,7 @@ def check_shown(plan: Plan, name: str) -> None:
 
 def _check_spread(project: Project, frame: Canvas, name: str) -> None:
     cameras = project.alignment.cameras.values()
-    low, high = extent_of(cameras, reaching(frame))
+    low, high = extent_of(cameras, projection_of(frame))
     area = np.prod(high - low) * np.median([camera.resolution for camera in cameras]) ** 2
     if area > _EMPTIEST * sum(photo.box.area for photo in project.views):
         raise StitchError(

@@ -1,1 +1,1 @@
-"""From cameras to pixels. Everything is decided on a small canvas; full-size pixels are touched once."""
+"""From an alignment to a plan. Everything is decided on a small canvas."""

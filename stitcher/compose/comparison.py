@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from stitcher.compose.mixture import chance_of_change
 from stitcher.compose.parallax import Flow, flow_between, length
 from stitcher.compose.warped_preview import WarpedPreview
 from stitcher.image.filters import grey_of
@@ -26,6 +25,9 @@ _CLEAR_DETAIL = 10  # from this on, a displacement would be seen
 _SLOPE_ALLOWANCE = 0.05  # per level of detail: the share by which a difference may be larger, and still be no change
 _BROAD_WINDOW = (41, 41)  # cells
 _MOST_BROAD = 20  # grey levels; more is a thing that moved, and must not leak into its surroundings
+_SAMPLES, _ROUNDS = 2000, 8  # of the mixture's fit
+_LEAST_NOISE = 1.0  # grey levels
+_LEAST_CONTRAST = 4  # between the two components' deviations, or EM would split plain noise in half
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def compare(a: WarpedPreview, b: WarpedPreview, with_flow: bool) -> Comparison:
     if not shared.any():
         return Comparison(np.ones(shared.shape, np.float32), np.ones(shared.shape, np.float32), shared, None)
     flow = flow_between(grey_of(a.colour), grey_of(b.colour), shared) if with_flow else None
-    in_a, in_b = (a.colour, b.colour) if flow is None else flow.met(a.colour, b.colour)
+    in_a, in_b = (a.colour, b.colour) if flow is None else flow.aligned(a.colour, b.colour)
     channels = np.atleast_3d(in_a).shape[2]
     squares = _squared_difference(in_a, in_b, shared)
     slope_a, slope_b = _range(grey_of(in_a)), _range(grey_of(in_b))
@@ -75,3 +77,23 @@ def _squared_difference(a: Pixels, b: Pixels, shared: Mask) -> Floats:
     local = np.atleast_3d(difference) - broad / (cv2.blur(shared.astype(np.float32), _BROAD_WINDOW)[..., None] + 1e-3)
     squares: Floats = (local * local) @ np.ones(local.shape[2], np.float32)
     return squares
+
+
+def chance_of_change(squares: Floats, channels: int) -> Floats:
+    """The posterior of the wider of two zero-mean Gaussians, fitted by EM to squared colour differences (n,)."""
+    seen = squares[:: max(1, len(squares) // _SAMPLES)]
+    quiet = max(float(np.median(seen)) / channels, _LEAST_NOISE**2)
+    loud, share = quiet * _LEAST_CONTRAST**2, 0.1
+
+    def posterior(values: Floats) -> Floats:
+        odds = float(np.log(share / (1 - share)) + channels / 2 * np.log(quiet / loud))
+        chance: Floats = 0.5 + 0.5 * np.tanh((values * ((1 / quiet - 1 / loud) / 2) + odds) / 2)
+        return chance
+
+    for _ in range(_ROUNDS):
+        changed = posterior(seen)
+        count, total = float(changed.sum()), float(changed @ seen)
+        share = min(max(count / len(seen), 1e-3), 0.9)
+        quiet = max((float(seen.sum()) - total) / (channels * (len(seen) - count) + 1e-6), _LEAST_NOISE**2)
+        loud = max(total / (channels * count + 1e-6), quiet * _LEAST_CONTRAST**2)
+    return posterior(squares)

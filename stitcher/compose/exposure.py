@@ -36,7 +36,7 @@ _INDEPENDENT_SAMPLES = 10  # what an overlap counts for against the priors
 _ORDER_MUST_GAIN = 0.97  # a richer shading is kept if it brings the held-out error below this share
 _RADIAL_SHADINGS = ((), (0,), (0, 1), (0, 1, 2))  # which of `shading_terms`
 # A microscope's lamp is rarely centred. The slopes look just like a ramp in exposure, so no held-out sample can ask
-# for them; but across more than a few tiles, a steady ramp is the less likely story.
+# for them; but across more than a few tiles, a steady ramp is less likely.
 _TILE_SHADINGS = tuple((3, 4, *terms) for terms in ((), (0,), (0, 1), (0, 5, 6), (0, 1, 5, 6), (0, 1, 2, 5, 6)))
 _FEWEST_TILES = 5
 _TERMS = len(_SHADING_SIGMA)
@@ -49,11 +49,11 @@ def shading_terms(view: View, points: Floats) -> Floats:
     return np.stack([r2 - 1 / 3, r2 * r2 - 0.16, r2 * r2 * r2 - 0.09, x, y, x * y, x * x - y * y], -1)
 
 
-def gain_field(patch: WarpedPreview, exposure: Exposure, compression: GainCompression) -> Raster:
-    view = patch.preview.view
+def gain_field(photo: WarpedPreview, exposure: Exposure, compression: GainCompression) -> Raster:
+    view = photo.preview.view
     points = field_points(view, _FIELD_CELLS)
     shading = (shading_terms(view, points) @ exposure.shading)[..., None]
-    return as_field(points, np.exp(shading + compression.log_gains(patch.camera, points)) * exposure.gains)
+    return as_field(points, np.exp(shading + compression.log_gains(photo.camera, points)) * exposure.gains)
 
 
 @dataclass(frozen=True)
@@ -64,28 +64,26 @@ class _Samples:
 
 
 def fit_exposures(
-    patches: dict[int, WarpedPreview], overlaps: Sequence[Overlap], is_flat: bool, workers: Workers
+    warped: dict[int, WarpedPreview], overlaps: Sequence[Overlap], is_flat: bool, workers: Workers
 ) -> dict[int, Exposure]:
-    index = {view: k for k, view in enumerate(patches)}
+    index = {view: k for k, view in enumerate(warped)}
     lenses: dict[object, int] = {}
-    lens_of = [lenses.setdefault(_lens_key(patch, is_flat), len(lenses)) for patch in patches.values()]
-    channels = np.atleast_3d(next(iter(patches.values())).colour).shape[2]
+    lens_of = [lenses.setdefault(_lens_key(photo, is_flat), len(lenses)) for photo in warped.values()]
+    channels = np.atleast_3d(next(iter(warped.values())).colour).shape[2]
     overlaps = _largest(overlaps)
-    sampled = workers.map(lambda overlap: _sample(*overlap.parts(patches)), overlaps)
+    sampled = workers.map(lambda overlap: _sample(*overlap.parts(warped)), overlaps)
     ends = np.array([(index[o.a], index[o.b]) for o, samples in zip(overlaps, sampled, strict=True) if samples])
-    gains, shadings = np.zeros((len(patches), channels)), np.zeros((len(lenses), _TERMS))
+    gains, shadings = np.zeros((len(warped), channels)), np.zeros((len(lenses), _TERMS))
     if len(ends):
         problem = _Problem([samples for samples in sampled if samples], ends, np.array(lens_of))
-        gains, shadings = problem.best(
-            _TILE_SHADINGS if is_flat and len(patches) >= _FEWEST_TILES else _RADIAL_SHADINGS
-        )
+        gains, shadings = problem.best(_TILE_SHADINGS if is_flat and len(warped) >= _FEWEST_TILES else _RADIAL_SHADINGS)
     return {view: Exposure(np.exp(gains[k]), shadings[lens_of[k]]) for view, k in index.items()}
 
 
-def _lens_key(patch: WarpedPreview, is_flat: bool) -> object:
-    view = patch.preview.view
+def _lens_key(photo: WarpedPreview, is_flat: bool) -> object:
+    view = photo.preview.view
     size = (view.width, view.height)
-    return view.camera, patch.camera.lens.focal, size if is_flat else tuple(sorted(size))
+    return view.camera, photo.camera.lens.focal, size if is_flat else tuple(sorted(size))
 
 
 def _largest(overlaps: Sequence[Overlap]) -> list[Overlap]:
@@ -101,14 +99,14 @@ def _largest(overlaps: Sequence[Overlap]) -> list[Overlap]:
 def _sample(a: WarpedPreview, b: WarpedPreview) -> _Samples | None:
     window = (_BLUR, _BLUR)
     usable = a.covered & b.covered
-    for patch in (a, b):
-        usable &= cv2.inRange(patch.colour, (0,) * 4, (_BRIGHTEST,) * 4) > 0
+    for photo in (a, b):
+        usable &= cv2.inRange(photo.colour, (0,) * 4, (_BRIGHTEST,) * 4) > 0
     cells = np.flatnonzero(grid.erode(usable, _BLUR // 2, edge=False))
     if len(cells) < _SAMPLES // 4:
         return None
     # Steps of the golden ratio do not fall into line with the rows.
     at = np.unravel_index(cells[(np.sort(np.arange(_SAMPLES) * 0.618034 % 1) * len(cells)).astype(int)], usable.shape)
-    in_a, in_b = (cv2.boxFilter(patch.colour, cv2.CV_32F, window)[at].reshape(_SAMPLES, -1) for patch in (a, b))
+    in_a, in_b = (cv2.boxFilter(photo.colour, cv2.CV_32F, window)[at].reshape(_SAMPLES, -1) for photo in (a, b))
     if a.preview.view.channels != b.preview.view.channels:  # a grey photo says nothing about white balance
         in_a, in_b = (np.repeat(grey_of(values[None]).T, 3, axis=1) for values in (in_a, in_b))
     contrast = cv2.morphologyEx(grey_of(a.colour), cv2.MORPH_GRADIENT, np.ones(window, np.uint8))[at]
@@ -130,8 +128,8 @@ class _Problem:
         self.jacobian = np.concatenate([np.broadcast_to((1.0, -1.0), (*terms.shape[:2], 2)), terms], -1)
         of_lenses = self.views + lens_of[ends][..., None] * _TERMS + np.arange(_TERMS)
         self.columns = np.hstack([ends, of_lenses.reshape(len(ends), -1)])
-        doubt = np.concatenate([np.full(self.views, _GAIN_SIGMA), np.tile(_SHADING_SIGMA, self.lenses)])
-        self.prior = _SAMPLES / _INDEPENDENT_SAMPLES / doubt**2, np.zeros(len(doubt))
+        sigmas = np.concatenate([np.full(self.views, _GAIN_SIGMA), np.tile(_SHADING_SIGMA, self.lenses)])
+        self.prior = _SAMPLES / _INDEPENDENT_SAMPLES / sigmas**2, np.zeros(len(sigmas))
 
     def best(self, shadings: Sequence[tuple[int, ...]]) -> tuple[Floats, Floats]:
         """Log gains (photos, channels) and shadings (lenses, terms), with the shading that predicts best."""

@@ -48,10 +48,10 @@ def spread(points: Floats, places: Floats, values: Floats, weights: Floats, leve
             np.bincount(y * cells.width + x, column * weights / (size * frame.step), cells.area)
             for column in left_over.T
         ]
-        sheet: Floats = np.stack(sums, -1).reshape(cells.height, cells.width, -1).astype(np.float32)
-        sheet = cv2.GaussianBlur(sheet, (0, 0), _SIGMA, borderType=cv2.BORDER_CONSTANT)
+        binned: Floats = np.stack(sums, -1).reshape(cells.height, cells.width, -1).astype(np.float32)
+        binned = cv2.GaussianBlur(binned, (0, 0), _SIGMA, borderType=cv2.BORDER_CONSTANT)
         # A trusted line leaves a density of 0.27 on itself: there the band takes 3/4 of what is left.
-        band = sheet[..., :-1] / (sheet[..., -1:] + 0.09)
+        band = binned[..., :-1] / (binned[..., -1:] + 0.09)
         band = cv2.resize(band, None, fx=size, fy=size, interpolation=cv2.INTER_CUBIC)
         field += band[whole.slices].reshape(field.shape)
     return field

@@ -1,4 +1,4 @@
-"""Chooses the projection, where it looks, and the canvas that holds all photos."""
+"""Chooses the projection, where it looks, the canvas that holds all photos, and the crop."""
 
 import math
 from collections.abc import Iterable
@@ -7,11 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from stitcher.geometry import projection as projections
+from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.geometry.canvas import Canvas
 from stitcher.geometry.projection import Projection
 from stitcher.geometry.rotation import rotation_about, unit
-from stitcher.runtime.arrays import Floats
+from stitcher.image.footprint import extent_of, sample_rays
+from stitcher.runtime.arrays import Floats, Integers, Mask
 from stitcher.runtime.errors import StitchError
 
 # Angles up to which a projection looks natural.
@@ -24,10 +26,9 @@ _COLUMN_WIDTH = np.radians(50)  # either side of the meridian, for a sweep to co
 _ONE_AXIS = 0.9  # cosine between each camera's right and the axis of such a sweep
 _NARROWEST_GAP = np.radians(3)  # a narrower one lies between the points that stand for the photos
 _TALL = 1.6  # times its width; such a sweep is worth bending its verticals for
-_FLAT_REACH = 20  # photo diagonals from a camera; a tilted photo may see the horizon of its plane
 _SLIVER = 0.1  # of a pixel; one that is covered but for this still belongs to the picture
 _GRAZING = 0.1  # a photo's corner may be at most ten times as deep in the view as its camera is from a flat subject
-_OUTLINE_POINTS = 32  # along each side of a photo
+_LEAST_KEPT = 0.7  # share of the picture that a crop must keep, to be made unasked
 
 
 def aim(motion: Motion, cameras: dict[int, Camera], name: str) -> tuple[Projection, dict[int, Camera]]:
@@ -41,22 +42,22 @@ def aim(motion: Motion, cameras: dict[int, Camera], name: str) -> tuple[Projecti
         return projections.SUBJECT_PLANE, cameras
     rights = np.array([camera.rotation[0] for camera in cameras.values()])
     right = np.linalg.svd(rights, full_matrices=False)[2][0]
-    rays = unit(np.concatenate([_sights(camera) for camera in cameras.values()]))
+    rays = unit(np.concatenate([sample_rays(camera) for camera in cameras.values()]))
     is_column = np.abs(rays @ right).max() < np.sin(_COLUMN_WIDTH) and np.abs(rights @ right).min() > _ONE_AXIS
     if is_column:  # past the zenith, longitudes say nothing about which way the sweep faces
         yaw = -np.arctan2(*(right * np.sign(right @ (rights.sum(0) + 1e-3 * rights[0])))[[2, 0]])
     else:
         yaw = _middle(np.arctan2(rays[:, 0], rays[:, 2]))
-    turn = rotation_about(np.array([0, -yaw, 0]))
-    rays = rays @ turn.T
+    new_from_old = rotation_about(np.array([0, -yaw, 0]))
+    rays = rays @ new_from_old.T
     pitch = _middle(np.arctan2(rays[:, 1], rays[:, 2]))
     gaze = rotation_about(np.array([pitch, 0, 0]))
     is_level = abs(pitch) < _LEVEL_GAZE
     projection = projections.BY_NAME.get(name) or _best_projection(rays, rays @ gaze.T, pitch, is_column)
     faces_picture = projection in (projections.PLANAR, projections.PANINI, projections.STEREOGRAPHIC) and not is_level
     if faces_picture or projection is projections.TRANSVERSE_MERCATOR:
-        turn = gaze @ turn
-    cameras = {view: camera.in_world(turn) for view, camera in cameras.items()}
+        new_from_old = gaze @ new_from_old
+    cameras = {view: camera.in_world(new_from_old) for view, camera in cameras.items()}
     if projection in (projections.PLANAR, projections.PANINI):
         _check_fits(cameras.values(), projection)
     return projection, cameras
@@ -89,14 +90,8 @@ def _middle(angles: Floats) -> float:
     return float((ordered[gaps.argmax()] + gaps.max() / 2) % (2 * np.pi) - np.pi)
 
 
-def extent_of(cameras: Iterable[Camera], projection: Projection) -> Floats:
-    """The low and the high corner (2, 2) of what the photos cover of the projection's plane."""
-    extents = np.array([_extent(camera, projection) for camera in cameras])
-    return np.array([extents[:, 0].min(0), extents[:, 1].max(0)])
-
-
-def reaching(frame: Canvas) -> Projection:
-    """The view's projection, drawn as far as the view goes."""
+def projection_of(frame: Canvas) -> Projection:
+    """A given canvas's projection, with its reach set to the canvas's edges."""
     x, y = np.abs(frame.corners(frame.box)).max(0).tolist()
     return replace(frame.projection, reach=(np.pi if frame.projection.wraps else x, y))
 
@@ -109,36 +104,40 @@ def canvas_of_at_most(megapixels: float | None, corners: Floats, projection: Pro
 
 
 def canvas_within(corners: Floats, projection: Projection, scale: float) -> Canvas:
-    """The canvas that fills a rectangle of the plane. All the way round, the scale gives way to whole pixels."""
+    """The canvas that fills a rectangle of the plane. For a full circle, the scale is rounded to fit whole pixels."""
     if projection.wraps and corners[1, 0] - corners[0, 0] > 2 * np.pi - 1e-9:
         scale = max(1, math.floor(np.pi * scale / 2)) * 2 / np.pi
         corners = np.column_stack([(-np.pi, np.pi), corners[:, 1]])
-    # The plane's origin lies on a corner of a pixel, as in Hugin and GPano, or the canvas could not be told to them.
+    # The plane's origin lies on a corner of a pixel, as in Hugin and GPano, which can state no other.
     (left, top), (right, bottom) = np.ceil(corners[0] * scale - _SLIVER), np.floor(corners[1] * scale + _SLIVER)
     centre = (float(-left - 0.5), float(-top - 0.5))
     return Canvas(projection, scale, centre, max(1, int(right - left)), max(1, int(bottom - top)))
 
 
-def _extent(camera: Camera, projection: Projection) -> Floats:
-    """The low and the high corner (2, 2) of a photo in the projection's plane."""
-    points = projection.plane_from_world(_sights(camera))
-    middle, reach = points[0].copy(), np.array(projection.reach)
-    if not np.isfinite(reach).all():
-        farthest = _FLAT_REACH * camera.lens.diagonal / camera.resolution
-        points = points.clip(middle - farthest, middle + farthest)
-    elif projection.wraps:
-        points[:, 0] = (points[:, 0] - middle[0] + np.pi) % (2 * np.pi) - np.pi + middle[0]
-        for side in (-1, 1):
-            if camera.sees(np.array([0.0, side, 0])):
-                points = np.vstack([points.clip(-reach, reach), reach * (-1, side), reach * (1, side)])
-        points[:, 1] = points[:, 1].clip(-reach[1], reach[1])
-    else:
-        points = points.clip(-reach, reach)
-    return np.array([points.min(0), points.max(0)])
+def crop_box(solid: Mask, is_closed: bool, wanted: bool | None) -> Box | None:
+    """The cells to keep, or None for all. `solid` comes from geometry, so true black is no hole."""
+    if wanted is False or not solid.any():
+        return None
+    box = largest_rectangle(solid, full_width=is_closed and bool(solid.all(1).any()))
+    return box if wanted or box.area >= _LEAST_KEPT * np.count_nonzero(solid) else None
 
 
-def _sights(camera: Camera) -> Floats:
-    """World points (n, 3) all over a photo: its centre first, then its outline and smaller copies of that."""
-    centre = np.array(camera.lens.centre)
-    outline = camera.lens.outline(_OUTLINE_POINTS) - centre
-    return camera.world_from_photo(np.vstack([(0, 0), outline, outline[::2] * 0.7, outline[::4] * 0.35]) + centre)
+def largest_rectangle(solid: Mask, full_width: bool = False) -> Box:
+    """Tries, for each cell, the tallest solid column that ends in it, widened as far as it stays solid."""
+    if full_width:
+        solid = np.broadcast_to(solid.all(1, keepdims=True), solid.shape)
+    height, width = solid.shape
+    rows = np.arange(height, dtype=np.int32)[:, None]
+    top = np.maximum.accumulate(np.where(solid, np.int32(0), rows + 1), axis=0)
+    left, right = _leftmost(solid, top), width - _leftmost(solid[:, ::-1], top[:, ::-1])[:, ::-1]
+    y, x = np.unravel_index(((rows + 1 - top) * (right - left)).argmax(), solid.shape)
+    return Box(int(left[y, x]), int(top[y, x]), int(right[y, x]), int(y) + 1)
+
+
+def _leftmost(solid: Mask, top: Integers) -> Integers:
+    """How far left each cell's column, from `top` down to it, can widen."""
+    after_gap = np.arange(1, solid.shape[1] + 1, dtype=np.int32)
+    in_row = np.maximum.accumulate(after_gap * ~solid, axis=1) * solid
+    lift = top * np.int32(solid.shape[1] + 1)  # raises each run of a column above those before it
+    leftmost: Integers = np.maximum.accumulate(in_row + lift, axis=0) - lift
+    return leftmost

@@ -1,7 +1,7 @@
 """Keeps a scene that spans sun and shade within the range of one picture.
 
-One exposure for the whole panorama would burn out the sunny side and blacken the other. So the part of each photo's
-gain that it cannot bear is taken back, by a field that is smooth over the world. All photos share that field, so it
+One exposure for the whole panorama would burn out the sunny side and blacken the other. So gain that would clip
+or darken a photo too much is taken back by a field that is smooth over the world. All photos share that field, so it
 adds no step at any seam.
 """
 
@@ -18,11 +18,11 @@ from stitcher.runtime.arrays import Floats, Pixels
 
 _HIGHLIGHTS = 0.02  # share of a photo's values that may be rolled off
 _BURNT = 248
-# What a photo bears, as log gains on its stored values; 0.3 is about a stop.
+# Limits for one photo, as log gains on its stored values; 0.3 is about a stop.
 _MOST_GAIN = 0.2
 _MOST_TINT = 0.03
 _SLACK = 0.03  # up beyond its headroom, or down if it is burnt out
-_LEEWAY = 0.05  # by which relief may make a photo stand out from the others
+_LEEWAY = 0.05  # by which compression may make a photo stand out from the others
 _REACH = 0.3  # of a photo's diagonal: the deviation of the kernel that smooths the field
 
 

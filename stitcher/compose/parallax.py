@@ -20,12 +20,12 @@ _FILL_WINDOWS = (61, 15, 3)  # cells over which trusted flow is spread, to stand
 
 @dataclass(frozen=True)
 class Flow:
-    """Told at the point halfway: a at x − shift/2 shows what b shows at x + shift/2."""
+    """Given at the point halfway: a at x − shift/2 shows what b shows at x + shift/2."""
 
     shifts: Floats  # (m, n, 2) in cells; smooth, and falling to 0, where nothing could be measured
     trust: Floats  # from 0 to 1
 
-    def met(self, a: Pixels, b: Pixels) -> tuple[Pixels, Pixels]:
+    def aligned(self, a: Pixels, b: Pixels) -> tuple[Pixels, Pixels]:
         here = _cells(a)
         return grid.sample(a, here - self.shifts / 2), grid.sample(b, here + self.shifts / 2)
 
@@ -67,7 +67,7 @@ def _filled(shifts: Floats, trust: Floats) -> Floats:
     weights = cv2.merge([trust, trust])
     weighted, filled = shifts * weights, np.zeros_like(shifts)
     for side in _FILL_WINDOWS:
-        prior = 0.5 / side  # the wider estimate's say, beside a window full of trusted flow
+        prior = 0.5 / side  # the wider estimate's weight, beside a window full of trusted flow
         filled = (cv2.blur(weighted, (side, side)) + prior * filled) / (cv2.blur(weights, (side, side)) + prior)
     return filled
 

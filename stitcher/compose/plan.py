@@ -6,17 +6,17 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from stitcher.compose import seam_correction
-from stitcher.compose.crop import crop_box
 from stitcher.compose.exposure import fit_exposures, gain_field
-from stitcher.compose.framing import aim, canvas_of_at_most, canvas_within, extent_of, reaching
+from stitcher.compose.framing import aim, canvas_of_at_most, canvas_within, crop_box, projection_of
 from stitcher.compose.gain_compression import GainCompression, Levels
-from stitcher.compose.joins import join, parallax_test
+from stitcher.compose.seams import find_seams, parallax_test
 from stitcher.compose.warped_preview import WarpedPreview, covered_by, overlaps_of
 from stitcher.compose.weights import Coverage
 from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.canvas import Canvas
 from stitcher.image.filters import values_at
+from stitcher.image.footprint import extent_of
 from stitcher.image.raster import Raster
 from stitcher.image.tone import expose
 from stitcher.model.alignment import Alignment, Preview
@@ -37,10 +37,10 @@ def compose(
     workers: Workers,
     frame: Canvas | None = None,
 ) -> Plan:
-    """With a `view`, the cameras stay as they are and the picture is exactly that canvas."""
+    """With a `frame`, the cameras stay as they are and the picture is exactly that canvas."""
     is_flat = alignment.motion.is_flat
     if frame:
-        projection, cameras = reaching(frame), alignment.cameras
+        projection, cameras = projection_of(frame), alignment.cameras
     else:
         projection, cameras = aim(alignment.motion, alignment.cameras, options.projection)
     resolution = float(np.median([camera.resolution for camera in cameras.values()]))
@@ -50,32 +50,32 @@ def compose(
     small = canvas_within(extent, projection, resolution / _cell_width(cameras.values()))
 
     drawn = workers.map(lambda view: WarpedPreview.of(previews[view], cameras[view], small), sorted(cameras))
-    patches, overlaps = {patch.id: patch for patch in drawn}, overlaps_of(drawn, small)
-    exposures = fit_exposures(patches, overlaps, is_flat, workers)
+    warped, overlaps = {photo.id: photo for photo in drawn}, overlaps_of(drawn, small)
+    exposures = fit_exposures(warped, overlaps, is_flat, workers)
 
     levels = {view: Levels.of(previews[view].colour.pixels) for view in cameras}
     compression = GainCompression(cameras, exposures, levels, is_flat)
 
-    def evened(patch: WarpedPreview) -> Raster:
-        gain = gain_field(patch, exposures[patch.id], compression)
-        expose(patch.colour, values_at(gain, patch.points), levels[patch.id].has_white)
+    def evened(photo: WarpedPreview) -> Raster:
+        gain = gain_field(photo, exposures[photo.id], compression)
+        expose(photo.colour, values_at(gain, photo.points), levels[photo.id].has_white)
         return gain
 
-    gains = dict(zip(patches, workers.map(evened, drawn), strict=True))
+    gains = dict(zip(warped, workers.map(evened, drawn), strict=True))
     has_parallax = parallax_test(alignment, previews)
-    joins = join(patches, overlaps, small, lambda overlap: options.local_warp and has_parallax(overlap), workers)
+    seams = find_seams(warped, overlaps, small, lambda overlap: options.local_warp and has_parallax(overlap), workers)
 
-    def displaced(patch: WarpedPreview) -> tuple[Raster | None, tuple[Box, Mask]]:
-        field = seam_correction.displacement(patch.preview.view, joins.edges[patch.id])
+    def displaced(photo: WarpedPreview) -> tuple[Raster | None, tuple[Box, Mask]]:
+        field = seam_correction.displacement(photo.preview.view, seams.sides[photo.id])
         covered = (
-            covered_by(patch.preview, patch.camera, patch.points + values_at(field, patch.points))
+            covered_by(photo.preview, photo.camera, photo.points + values_at(field, photo.points))
             if field
-            else patch.covered
+            else photo.covered
         )
-        return field, (patch.box, covered)
+        return field, (photo.box, covered)
 
-    moved = dict(zip(patches, workers.map(displaced, drawn), strict=True))
-    coverage = Coverage(joins.owners, joins.plain, {view: covered for view, (_, covered) in moved.items()})
+    moved = dict(zip(warped, workers.map(displaced, drawn), strict=True))
+    coverage = Coverage(seams.owners, seams.plain, {view: covered for view, (_, covered) in moved.items()})
 
     def layer(id: int) -> Layer:
         cells, weight, fringe = coverage.weights(id)
@@ -88,7 +88,7 @@ def compose(
             exposure=exposures[id],
             gain=gains[id],
             keeps_white=levels[id].has_white,
-            touch_up=seam_correction.touch_up(previews[id].view, joins.edges[id]),
+            touch_up=seam_correction.touch_up(previews[id].view, seams.sides[id]),
             displacement=moved[id][0],
         )
 
@@ -99,11 +99,11 @@ def compose(
     return Plan(
         canvas=canvas,
         small=small,
-        owners=joins.owners.values,
-        layers=workers.map(layer, patches),
+        owners=seams.owners.values,
+        layers=tuple(workers.map(layer, warped)),
         has_gaps=not crop and not (small.is_closed and coverage.solid.values.all()),
         scale=canvas.scale / resolution,
-        seam_error=joins.error,
+        seam_error=seams.error,
     )
 
 

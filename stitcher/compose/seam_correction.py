@@ -8,13 +8,12 @@ import numpy as np
 
 from stitcher.compose.comparison import Comparison
 from stitcher.compose.fields import as_field, field_points, spread
-from stitcher.compose.seams import seam_between
 from stitcher.compose.warped_preview import WarpedPreview
 from stitcher.image import grid
 from stitcher.image.raster import Raster
 from stitcher.image.tone import PEDESTAL
 from stitcher.model.view import View
-from stitcher.runtime.arrays import Floats, Integers
+from stitcher.runtime.arrays import Floats, Integers, Mask
 
 _FIELD_CELLS = 128  # along the diagonal
 _LEVELS = (3, 3, 2, 1, 0)  # see `fields.spread`
@@ -23,7 +22,7 @@ _LEAST_TRUST = 0.1  # in flow that was only filled in from around
 
 
 @dataclass(frozen=True)
-class Edge:
+class SeamSide:
     """One photo's side of a seam, and what would close the seam there."""
 
     places: Floats  # (n, 2) in the photo
@@ -34,12 +33,19 @@ class Edge:
     differences: Floats  # (n,) grey levels of detail that no field will close
 
 
-def edges_of(
-    a: WarpedPreview, b: WarpedPreview, ground: Integers, comparison: Comparison, scale: float
-) -> dict[int, Edge]:
+def seam_between(labels: Integers, a: int, b: int) -> Mask:
+    """The cells on both sides of the border between two photos' cells."""
+    of_a, of_b = labels == a, labels == b
+    seam: Mask = of_a & grid.dilate(of_b, 1) | of_b & grid.dilate(of_a, 1)
+    return seam
+
+
+def sides_of(
+    a: WarpedPreview, b: WarpedPreview, labels: Integers, comparison: Comparison, scale: float
+) -> dict[int, SeamSide]:
     """Both sides of the seam between two photos; `scale` is the small canvas's."""
     shared, cell = a.covered & b.covered, a.camera.resolution / scale  # a cell's width in photo pixels
-    at = np.nonzero(seam_between(ground, a.id, b.id) & shared)
+    at = np.nonzero(seam_between(labels, a.id, b.id) & shared)
     if not len(at[0]):
         return {}
     cells = np.column_stack(at[::-1]).astype(np.float32)
@@ -47,40 +53,40 @@ def edges_of(
     if comparison.flow:
         flow, flow_trust = comparison.flow.shifts[at], comparison.flow.trust[at] + _LEAST_TRUST
     trust = (1 - comparison.changed[at]) * cell / 2  # a seam is two cells wide
-    sides = ((a, cells - flow / 2), (b, cells + flow / 2))
+    ends = ((a, cells - flow / 2), (b, cells + flow / 2))
     broad_a, broad_b = (
-        grid.sample(cv2.boxFilter(patch.colour, cv2.CV_32F, _COLOUR_WINDOW), seen).reshape(len(cells), -1)
-        for patch, seen in sides
+        grid.sample(cv2.boxFilter(photo.colour, cv2.CV_32F, _COLOUR_WINDOW), seen).reshape(len(cells), -1)
+        for photo, seen in ends
     )
-    fine_a, fine_b = (grid.sample(patch.colour, seen).reshape(len(cells), -1) for patch, seen in sides)
+    fine_a, fine_b = (grid.sample(photo.colour, seen).reshape(len(cells), -1) for photo, seen in ends)
     differences = np.abs(fine_a - broad_a - (fine_b - broad_b)).mean(1)
     half_step = np.log((broad_b + 255 * PEDESTAL) / (broad_a + 255 * PEDESTAL)) / 2
     # A difference with no detail in it is a step in tone, however large: it cannot be a thing that moved.
     colour_trust = np.maximum(trust, cell / 2 / (1 + differences**2))
     return {
-        patch.id: Edge(
-            patch.points[at],
+        photo.id: SeamSide(
+            photo.points[at],
             half_step * sign,
             colour_trust,
-            grid.sample(patch.points, seen) - patch.points[at],
+            grid.sample(photo.points, seen) - photo.points[at],
             flow_trust * cell / 2,
             differences,
         )
-        for (patch, seen), sign in zip(sides, (1, -1), strict=True)
+        for (photo, seen), sign in zip(ends, (1, -1), strict=True)
     }
 
 
-def touch_up(view: View, edges: Sequence[Edge]) -> Raster | None:
-    if not edges:
+def touch_up(view: View, sides: Sequence[SeamSide]) -> Raster | None:
+    if not sides:
         return None
-    field = _spread(view, [(edge.places, edge.log_gains, edge.colour_trust) for edge in edges])
+    field = _spread(view, [(side.places, side.log_gains, side.colour_trust) for side in sides])
     return replace(field, pixels=np.exp(field.pixels))
 
 
-def displacement(view: View, edges: Sequence[Edge]) -> Raster | None:
-    if not any(edge.shifts.any() for edge in edges):
+def displacement(view: View, sides: Sequence[SeamSide]) -> Raster | None:
+    if not any(side.shifts.any() for side in sides):
         return None
-    return _spread(view, [(edge.places, edge.shifts, edge.shift_trust) for edge in edges])
+    return _spread(view, [(side.places, side.shifts, side.shift_trust) for side in sides])
 
 
 def _spread(view: View, samples: Sequence[tuple[Floats, Floats, Floats]]) -> Raster:

@@ -2,22 +2,29 @@
 
 Each cell starts with the photo that shows it most centrally. Then the border between each two neighbours is drawn
 anew, as the cheapest path through their overlap (Dijkstra). It may run in any direction, and its ends may slide
-along the edge of the two photos' ground, so it is their minimum cut.
+along the edge of the two photos' cells, so it is their minimum cut.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from stitcher.compose.comparison import Comparison
-from stitcher.compose.warped_preview import Overlap, WarpedPreview
-from stitcher.compose.wrapped_grid import WrappedGrid
+from stitcher.compose.comparison import Comparison, compare
+from stitcher.compose.seam_correction import SeamSide, seam_between, sides_of
+from stitcher.compose.warped_preview import Overlap, WarpedPreview, WrappedGrid
+from stitcher.geometry.box import Box
 from stitcher.geometry.canvas import Canvas
 from stitcher.image import grid
+from stitcher.model.alignment import Alignment, Preview
 from stitcher.runtime.arrays import Floats, Integers, Mask
 from stitcher.runtime.workers import Workers
 
+_VISIBLE_ERROR = 0.4  # preview pixels; a pair that fits better than this has no parallax to close
+_DETOUR = 70  # cells, about a quarter of a photo's width: how far a seam may move
+_CONTEXT = 10  # cells around the two photos' cells, for the flow, and for what other seams may yet give them
 _NOBODY = -1
 _STRIDE = 2  # cells between the nodes of the search; costs are blurred, so this loses nothing
 _SHORTEST_SEAM = 4  # nodes; a shorter one is left where it is
@@ -27,17 +34,80 @@ _SLIDE_COST = 0.05  # of moving a seam's end along the picture's edge
 _JUNCTION_COST = 0.5  # times the seam's own cost, of moving it along a third photo, which gets a new neighbour there
 
 
-def most_central(patches: Iterable[WarpedPreview], canvas: Canvas) -> WrappedGrid:
+@dataclass(frozen=True)
+class Seams:
+    owners: WrappedGrid  # the photo of each cell
+    plain: WrappedGrid  # the cells near seams in which there is no detail
+    sides: Mapping[int, list[SeamSide]]  # each photo's sides of its seams
+
+    @property
+    def error(self) -> float:
+        differences = [side.differences for sides in self.sides.values() for side in sides]
+        return float(np.concatenate(differences).mean()) if differences else 0
+
+
+def parallax_test(alignment: Alignment, previews: Mapping[int, Preview]) -> Callable[[Overlap], bool]:
+    """Where the cameras fit to a fraction of a pixel, optical flow would add only its own noise."""
+    misfits = {
+        link.key: float(np.percentile(alignment.errors(link), 95)) / previews[link.b].grey.step
+        for link in alignment.links
+    }
+    usual = float(np.median(list(misfits.values()))) if misfits else 0
+    return lambda overlap: max(usual, misfits.get((overlap.a, overlap.b), 0)) > _VISIBLE_ERROR
+
+
+def find_seams(
+    warped: dict[int, WarpedPreview],
+    overlaps: Sequence[Overlap],
+    small: Canvas,
+    wants_flow: Callable[[Overlap], bool],
+    workers: Workers,
+) -> Seams:
+    owners, plain = _most_central(warped.values(), small), WrappedGrid(small, False, bool)
+
+    def compared(overlap: Overlap, detour: int = _DETOUR) -> tuple[Overlap, Comparison] | None:
+        """On the part of the overlap in which their seam can lie: in a dense set, that is a small part."""
+        if not (seam := _seam_box(overlap, owners)).area:
+            return None
+        labels = owners.read(overlap.box)
+        theirs = grid.bounds((labels == overlap.a) | (labels == overlap.b)).moved(*overlap.box[:2])
+        part = replace(overlap, box=overlap.box & seam.grown(detour) & theirs.grown(_CONTEXT))
+        return part, compare(*part.parts(warped), wants_flow(overlap))
+
+    def measured(overlap: Overlap) -> dict[int, SeamSide]:
+        seam, found = _seam_box(overlap, owners), first.get(overlap)
+        if not (found and seam & found[0].box == seam) and not (found := compared(overlap, 2 * _CONTEXT)):
+            return {}
+        part, comparison = found
+        labels = owners.read(part.box)
+        plain.write(part.box, True, comparison.plain & ((labels == part.a) | (labels == part.b)))
+        return sides_of(*part.parts(warped), labels, comparison, small.scale)
+
+    neighbours = _with_seams(overlaps, owners)
+    first = dict(zip(neighbours, workers.map(compared, neighbours, "Finding seams"), strict=True))
+    _cut(owners, warped, dict(filter(None, first.values())), workers)
+    sides = defaultdict(list)
+    for both in workers.map(measured, _with_seams(overlaps, owners)):
+        for view, side in both.items():
+            sides[view].append(side)
+    return Seams(owners, plain, sides)
+
+
+def _seam_box(overlap: Overlap, owners: WrappedGrid) -> Box:
+    return grid.bounds(seam_between(owners.read(overlap.box), overlap.a, overlap.b)).moved(*overlap.box[:2])
+
+
+def _most_central(warped: Iterable[WarpedPreview], canvas: Canvas) -> WrappedGrid:
     owners, best = WrappedGrid(canvas, _NOBODY, np.int32), WrappedGrid(canvas, 0, np.float32)
-    for patch in patches:
-        centrality = patch.centrality()
-        wins = centrality > best.read(patch.box)
-        owners.write(patch.box, patch.id, wins)
-        best.write(patch.box, centrality, wins)
+    for photo in warped:
+        centrality = photo.centrality()
+        wins = centrality > best.read(photo.box)
+        owners.write(photo.box, photo.id, wins)
+        best.write(photo.box, centrality, wins)
     return owners
 
 
-def with_seams(overlaps: Iterable[Overlap], owners: WrappedGrid) -> list[Overlap]:
+def _with_seams(overlaps: Iterable[Overlap], owners: WrappedGrid) -> list[Overlap]:
     """The overlaps whose two photos own neighbouring cells."""
     cells = owners.read(owners.canvas.box.grown(1))
     touching = set()
@@ -47,22 +117,15 @@ def with_seams(overlaps: Iterable[Overlap], owners: WrappedGrid) -> list[Overlap
     return [overlap for overlap in overlaps if {(overlap.a, overlap.b), (overlap.b, overlap.a)} & touching]
 
 
-def seam_between(ground: Integers, a: int, b: int) -> Mask:
-    """The cells on both sides of the border between two photos' ground."""
-    of_a, of_b = ground == a, ground == b
-    seam: Mask = of_a & grid.dilate(of_b, 1) | of_b & grid.dilate(of_a, 1)
-    return seam
-
-
-def cut(
-    owners: WrappedGrid, patches: dict[int, WarpedPreview], comparisons: Mapping[Overlap, Comparison], workers: Workers
+def _cut(
+    owners: WrappedGrid, warped: dict[int, WarpedPreview], comparisons: Mapping[Overlap, Comparison], workers: Workers
 ) -> None:
     def redraw(overlap: Overlap) -> None:
-        a, b = overlap.parts(patches)
-        ground = owners.read(overlap.box)
-        movable = a.covered & b.covered & ((ground == a.id) | (ground == b.id))
+        a, b = overlap.parts(warped)
+        labels = owners.read(overlap.box)
+        movable = a.covered & b.covered & ((labels == a.id) | (labels == b.id))
         movable[:_STRIDE] = movable[-_STRIDE:] = movable[:, :_STRIDE] = movable[:, -_STRIDE:] = False
-        for_a = _redrawn(ground, a.id, b.id, movable, comparisons[overlap].cost)
+        for_a = _redrawn(labels, a.id, b.id, movable, comparisons[overlap].cost)
         owners.write(overlap.box, np.where(for_a, a.id, b.id), movable)
 
     for batch in _independent(list(comparisons)):
@@ -85,10 +148,10 @@ def _independent(overlaps: Sequence[Overlap]) -> Iterator[list[Overlap]]:
         waiting = later
 
 
-def _redrawn(ground: Integers, a: int, b: int, movable: Mask, cost: Floats) -> Mask:
+def _redrawn(labels: Integers, a: int, b: int, movable: Mask, cost: Floats) -> Mask:
     """Which cells should be a's rather than b's."""
-    of_a: Mask = ground == a
-    of_b: Mask = ground == b
+    of_a: Mask = labels == a
+    of_b: Mask = labels == b
     rim = ~(of_a | of_b) & grid.dilate(movable, _STRIDE)
     box = grid.bounds(movable | rim)
     if not box.area:
@@ -97,11 +160,11 @@ def _redrawn(ground: Integers, a: int, b: int, movable: Mask, cost: Floats) -> M
     def nodes(cells: Floats) -> Floats:
         return cells[box.slices][::_STRIDE, ::_STRIDE]
 
-    sliding = np.where(nodes(ground) != _NOBODY, _JUNCTION_COST * nodes(cost), _SLIDE_COST)
+    sliding = np.where(nodes(labels) != _NOBODY, _JUNCTION_COST * nodes(cost), _SLIDE_COST)
     cost = np.where(nodes(movable), nodes(cost), np.where(nodes(rim), sliding, _WALL)).astype(np.float32)
-    seam = grid.dilate(seam_between(ground, a, b), _STRIDE)
+    seam = grid.dilate(seam_between(labels, a, b), _STRIDE)
     paths = [_cheapest_path(cost, *ends) * _STRIDE + box[:2] for ends in _seam_ends(nodes(seam), nodes(rim))]
-    path = cv2.polylines(np.zeros(ground.shape, np.uint8), [each.astype(np.int32) for each in paths], False, (1,)) > 0
+    path = cv2.polylines(np.zeros(labels.shape, np.uint8), [each.astype(np.int32) for each in paths], False, (1,)) > 0
     if not path.any():
         return of_a
     count, pieces = cv2.connectedComponents(((of_a | of_b) & ~path).view(np.uint8), connectivity=4)

@@ -1,31 +1,18 @@
 """Photos drawn on the small canvas, and where they overlap there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from stitcher.compose.framing import extent_of
-from stitcher.compose.wrapped_grid import turns
 from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.canvas import Canvas
 from stitcher.image import grid
 from stitcher.image.filters import reduced, values_at
-from stitcher.image.raster import Raster
+from stitcher.image.footprint import MARGIN, footprint, photo_map
 from stitcher.model.alignment import Preview
 from stitcher.runtime.arrays import Floats, Mask, Pixels
-
-MARGIN = 4  # cells around a photo's footprint: room for a blend, and for an edge that was displaced outwards
-_COARSE = 4  # cells between the points at which a projection is evaluated; it errs by 0.03 px on a 12 MP photo
-
-
-def photo_map(camera: Camera, canvas: Canvas, cells: Box, displacement: Raster | None = None) -> Floats:
-    """For each cell of a box, the point of the photo that it shows: float32 (m, n, 2)."""
-    coarse = grid.cells_around(cells, _COARSE)
-    exact = camera.photo_from_world(canvas.world_from_canvas(*grid.cell_centres(coarse, _COARSE)))
-    points = grid.enlarge(exact.astype(np.float32), coarse, _COARSE, cells)
-    return points + values_at(displacement, points) if displacement else points
 
 
 def covered_by(preview: Preview, camera: Camera, points: Floats) -> Mask:
@@ -47,7 +34,7 @@ class WarpedPreview:
 
     @classmethod
     def of(cls, preview: Preview, camera: Camera, canvas: Canvas) -> "WarpedPreview":
-        box = canvas.box_around(extent_of([camera], canvas.projection)).grown(MARGIN)
+        box = footprint(camera, canvas)
         if not canvas.is_closed:
             box &= canvas.box.grown(MARGIN)
         points = photo_map(camera, canvas, box)
@@ -64,9 +51,9 @@ class WarpedPreview:
         centrality: Floats = (16 * x * (1 - x) * y * (1 - y) + 1e-6) * self.covered
         return centrality
 
-    def part(self, box: Box, turn: int = 0) -> "WarpedPreview":
-        """What lies in `box` once the patch is shifted by a whole turn of a closed canvas."""
-        cut = box.within(self.box.moved(turn, 0))
+    def part(self, box: Box, wrap_offset: int = 0) -> "WarpedPreview":
+        """What lies in `box` once the photo is shifted by `wrap_offset`."""
+        cut = box.within(self.box.moved(wrap_offset, 0))
         return WarpedPreview(self.preview, self.camera, box, self.points[cut], self.covered[cut], self.colour[cut])
 
 
@@ -74,21 +61,48 @@ class WarpedPreview:
 class Overlap:
     a: int
     b: int
-    turn: int  # by which b is shifted to meet a
+    wrap_offset: int  # by which b is shifted to meet a
     box: Box
 
-    def parts(self, patches: dict[int, WarpedPreview]) -> tuple[WarpedPreview, WarpedPreview]:
-        return patches[self.a].part(self.box), patches[self.b].part(self.box, self.turn)
+    def parts(self, warped: dict[int, WarpedPreview]) -> tuple[WarpedPreview, WarpedPreview]:
+        return warped[self.a].part(self.box), warped[self.b].part(self.box, self.wrap_offset)
 
 
-def overlaps_of(patches: Sequence[WarpedPreview], canvas: Canvas) -> list[Overlap]:
-    """Where the boxes of two patches meet, with a < b. Two photos may meet twice on a closed canvas."""
-    boxes = np.array([patch.box for patch in patches])
+def overlaps_of(warped: Sequence[WarpedPreview], canvas: Canvas) -> list[Overlap]:
+    """Where the boxes of two warped meet, with a < b. Two photos may meet twice on a closed canvas."""
+    boxes = np.array([photo.box for photo in warped])
     overlaps = []
-    for turn in turns(canvas):
-        moved = boxes + np.array([turn, 0, turn, 0])
+    for wrap_offset in canvas.wrap_offsets:
+        moved = boxes + np.array([wrap_offset, 0, wrap_offset, 0])
         sizes = np.minimum(boxes[:, None, 2:], moved[:, 2:]) - np.maximum(boxes[:, None, :2], moved[:, :2])
         for first, second in np.argwhere(np.triu(sizes.min(-1) >= 2 * MARGIN, 1)):
-            a, b = patches[first], patches[second]
-            overlaps.append(Overlap(a.id, b.id, turn, a.box & b.box.moved(turn, 0)))
+            a, b = warped[first], warped[second]
+            overlaps.append(Overlap(a.id, b.id, wrap_offset, a.box & b.box.moved(wrap_offset, 0)))
     return overlaps
+
+
+class WrappedGrid:
+    """An array over the small canvas that is read and written through boxes, which may run past its edges."""
+
+    def __init__(self, canvas: Canvas, blank: float, dtype: type) -> None:
+        self.canvas, self.blank = canvas, blank
+        self.values: Floats = np.full((canvas.height, canvas.width), blank, dtype)
+
+    def read(self, box: Box) -> Floats:
+        """A copy; blank beyond the canvas."""
+        values = np.full((box.height, box.width), self.blank, self.values.dtype)
+        for here, there in self._pieces(box):
+            values[there] = self.values[here]
+        return values
+
+    def write(self, box: Box, values: Floats | float, where: Mask) -> None:
+        """Touches only the cells in `where`, so threads may write side by side."""
+        spread = np.broadcast_to(np.asarray(values, self.values.dtype), where.shape)
+        for here, there in self._pieces(box):
+            np.copyto(self.values[here], spread[there], where=where[there])
+
+    def _pieces(self, box: Box) -> Iterator[tuple[tuple[slice, slice], tuple[slice, slice]]]:
+        for wrap_offset in self.canvas.wrap_offsets:
+            moved = box.moved(wrap_offset, 0)
+            if (shared := moved & self.canvas.box).area:
+                yield shared.slices, shared.within(moved)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import cv2
 import numpy as np
 
-from stitcher.compose.wrapped_grid import WrappedGrid
+from stitcher.compose.warped_preview import WrappedGrid
 from stitcher.geometry.box import Box
 from stitcher.image import grid
 from stitcher.runtime.arrays import Floats, Mask, Pixels

@@ -27,6 +27,11 @@ class Canvas:
         return self.projection.wraps and abs(self.width - 2 * np.pi * self.scale) < 1e-3
 
     @property
+    def wrap_offsets(self) -> tuple[int, ...]:
+        """The shifts along x that leave the canvas as it is."""
+        return (0, -self.width, self.width) if self.is_closed else (0,)
+
+    @property
     def matrix(self) -> Floats:
         """Pixels from points of the projection's plane."""
         return np.array([[self.scale, 0, self.centre[0]], [0, self.scale, self.centre[1]], [0, 0, 1]])

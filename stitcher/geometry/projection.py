@@ -28,13 +28,46 @@ class Projection:
         return np.stack(np.broadcast_arrays(*self._lift(u, v)), -1)
 
 
-def _around_y(height: Callable[[Floats], Floats]) -> Callable[[Floats, Floats, Floats], _Two]:
-    """For projections whose y depends only on the tangent of the latitude."""
-    return lambda x, y, z: (np.arctan2(x, z), height(y / np.maximum(np.hypot(x, z), _TINY)))
-
-
 def _flatten_planar(x: Floats, y: Floats, z: Floats) -> _Two:
     return x / np.maximum(z, _TINY), y / np.maximum(z, _TINY)
+
+
+def _lift_planar(u: Floats, v: Floats) -> _Three:
+    return u, v, np.ones_like(u)
+
+
+def _flatten_cylindrical(x: Floats, y: Floats, z: Floats) -> _Two:
+    return np.arctan2(x, z), y / np.maximum(np.hypot(x, z), _TINY)
+
+
+def _lift_cylindrical(u: Floats, v: Floats) -> _Three:
+    return np.sin(u), v, np.cos(u)
+
+
+def _flatten_spherical(x: Floats, y: Floats, z: Floats) -> _Two:
+    u, slope = _flatten_cylindrical(x, y, z)
+    return u, np.arctan(slope)
+
+
+def _lift_spherical(u: Floats, v: Floats) -> _Three:
+    return np.sin(u) * np.cos(v), np.sin(v), np.cos(u) * np.cos(v)
+
+
+def _flatten_mercator(x: Floats, y: Floats, z: Floats) -> _Two:
+    u, slope = _flatten_cylindrical(x, y, z)
+    return u, np.arcsinh(slope)
+
+
+def _lift_mercator(u: Floats, v: Floats) -> _Three:
+    return np.sin(u), np.sinh(v), np.cos(u)
+
+
+def _flatten_panini(x: Floats, y: Floats, z: Floats) -> _Two:
+    return _flatten_planar(2 * x, 2 * y, z + np.hypot(x, z))
+
+
+def _lift_panini(u: Floats, v: Floats) -> _Three:
+    return u, v, 1 - u * u / 4
 
 
 def _flatten_stereographic(x: Floats, y: Floats, z: Floats) -> _Two:
@@ -45,61 +78,38 @@ def _lift_stereographic(u: Floats, v: Floats) -> _Three:
     return u, v, 1 - (u * u + v * v) / 4
 
 
+def _flatten_transverse(x: Floats, y: Floats, z: Floats) -> _Two:
+    return _flatten_mercator(y, x, z)[::-1]
+
+
+def _lift_transverse(u: Floats, v: Floats) -> _Three:
+    return np.sinh(u), np.sin(v), np.cos(v)
+
+
+def _flatten_planet(x: Floats, y: Floats, z: Floats) -> _Two:
+    """Stereographic, looking straight down."""
+    return _flatten_stereographic(x, -z, y)
+
+
+def _lift_planet(u: Floats, v: Floats) -> _Three:
+    return u, _lift_stereographic(u, v)[2], -v
+
+
 def _tan_degrees(angle: float) -> float:
     return float(np.tan(np.radians(angle)))
 
 
 _STEREOGRAPHIC_REACH = 2 * _tan_degrees(125 / 2)
 
-PLANAR = Projection("planar", _flatten_planar, lambda u, v: (u, v, np.ones_like(u)), (_tan_degrees(75),) * 2)
-SUBJECT_PLANE = replace(PLANAR, reach=(np.inf, np.inf))  # a flat subject is as large as it is
-CYLINDRICAL = Projection(
-    "cylindrical",
-    _around_y(lambda slope: slope),
-    lambda u, v: (np.sin(u), v, np.cos(u)),
-    (np.pi, _tan_degrees(70)),
-    wraps=True,
-)
-SPHERICAL = Projection(
-    "spherical",
-    _around_y(np.arctan),
-    lambda u, v: (np.sin(u) * np.cos(v), np.sin(v), np.cos(u) * np.cos(v)),
-    (np.pi, np.pi / 2),
-    wraps=True,
-)
-MERCATOR = Projection(
-    "mercator", _around_y(np.arcsinh), lambda u, v: (np.sin(u), np.sinh(v), np.cos(u)), (np.pi, 2.4), wraps=True
-)
-TRANSVERSE_MERCATOR = Projection(
-    "transverse-mercator",
-    lambda x, y, z: _around_y(np.arcsinh)(y, x, z)[::-1],
-    lambda u, v: (np.sinh(u), np.sin(v), np.cos(v)),
-    (2.4, np.pi),
-)
-PANINI = Projection(
-    "panini",
-    lambda x, y, z: _flatten_planar(2 * x, 2 * y, z + np.hypot(x, z)),
-    lambda u, v: (u, v, 1 - u * u / 4),
-    (_STEREOGRAPHIC_REACH, _tan_degrees(70)),
-)
+PLANAR = Projection("planar", _flatten_planar, _lift_planar, (_tan_degrees(75),) * 2)
+SUBJECT_PLANE = replace(PLANAR, reach=(np.inf, np.inf))  # a flat subject may have any size
+CYLINDRICAL = Projection("cylindrical", _flatten_cylindrical, _lift_cylindrical, (np.pi, _tan_degrees(70)), wraps=True)
+SPHERICAL = Projection("spherical", _flatten_spherical, _lift_spherical, (np.pi, np.pi / 2), wraps=True)
+MERCATOR = Projection("mercator", _flatten_mercator, _lift_mercator, (np.pi, 2.4), wraps=True)
+TRANSVERSE_MERCATOR = Projection("transverse-mercator", _flatten_transverse, _lift_transverse, (2.4, np.pi))
+PANINI = Projection("panini", _flatten_panini, _lift_panini, (_STEREOGRAPHIC_REACH, _tan_degrees(70)))
 STEREOGRAPHIC = Projection("stereographic", _flatten_stereographic, _lift_stereographic, (_STEREOGRAPHIC_REACH,) * 2)
-LITTLE_PLANET = Projection(  # stereographic, looking straight down
-    "little-planet",
-    lambda x, y, z: _flatten_stereographic(x, -z, y),
-    lambda u, v: (u, _lift_stereographic(u, v)[2], -v),
-    (_STEREOGRAPHIC_REACH,) * 2,
-)
+LITTLE_PLANET = Projection("little-planet", _flatten_planet, _lift_planet, (_STEREOGRAPHIC_REACH,) * 2)
 
-BY_NAME = {
-    projection.name: projection
-    for projection in (
-        PLANAR,
-        CYLINDRICAL,
-        SPHERICAL,
-        MERCATOR,
-        TRANSVERSE_MERCATOR,
-        PANINI,
-        STEREOGRAPHIC,
-        LITTLE_PLANET,
-    )
-}
+_ALL = PLANAR, CYLINDRICAL, SPHERICAL, MERCATOR, TRANSVERSE_MERCATOR, PANINI, STEREOGRAPHIC, LITTLE_PLANET
+BY_NAME = {projection.name: projection for projection in _ALL}

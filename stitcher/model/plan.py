@@ -25,12 +25,12 @@ class Layer:
     view: View
     camera: Camera  # in the canvas's world
     cells: Box  # of the small canvas; may run past its edges, and is empty if the photo does not show
-    weight: Pixels  # uint8 on `cells`: the photo's say in each, 0 along their border
-    fringe: Mask  # on `cells`: the photo has a say, but may not cover the whole cell
+    weight: Pixels  # uint8 on `cells`: the photo's blending weight, 0 along their border
+    fringe: Mask  # on `cells`: the photo has weight, but may not cover the whole cell
     exposure: Exposure
-    gain: Raster  # the exposure and its relief, as a field of factors
+    gain: Raster  # the exposure after gain compression, as a field of factors
     keeps_white: bool  # the photo has burnt-out parts, which no gain may turn grey
-    touch_up: Raster | None  # factors that close what is left of a step in colour; see `compose.tone.PEDESTAL`
+    touch_up: Raster | None  # factors that close what is left of a step in colour; see `image.tone.PEDESTAL`
     displacement: Raster | None  # photo pixels, added to where the camera puts a point
 
 
@@ -39,7 +39,7 @@ class Plan:
     canvas: Canvas  # the picture's pixels
     small: Canvas  # a coarse grid on the same plane, whose pixels are called cells; it holds all photos whole
     owners: Integers  # on `small`: the id of each cell's photo, or -1
-    layers: list[Layer]
+    layers: tuple[Layer, ...]
     has_gaps: bool  # some pixels of the picture may be covered by no photo
     scale: float  # canvas pixels per photo pixel
     seam_error: float  # grey levels by which the photos still differ along their seams

@@ -16,7 +16,7 @@ from stitcher.runtime.arrays import Floats, Mask, Pixels
 def blend(tile: Box, warps: Sequence[Warp], out: Pixels) -> Mask:
     """Draws the tile into `out`, which is black. Gives the pixels that were covered."""
     shares = [(warp, box) for warp in warps if (box := _pixels_of(warp.near(warp.weight, tile) > 0, warp, tile)).area]
-    mixed = _in_doubt(shares)
+    mixed = _mixed_box(shares)
     covered, total = np.zeros(out.shape[:2], bool), np.zeros((mixed.height, mixed.width), np.float32)
     for warp, box in shares:
         covered[box.within(tile)] = True
@@ -45,7 +45,7 @@ def _pixels_of(cells: Mask, warp: Warp, box: Box) -> Box:
     return used.moved(*warp.cells_near(box)[:2]).enlarged(warp.step).grown(warp.step // 2) & warp.box & box
 
 
-def _in_doubt(shares: Sequence[tuple[Warp, Box]]) -> Box:
+def _mixed_box(shares: Sequence[tuple[Warp, Box]]) -> Box:
     """A box around the pixels that are not simply one photo's. Only there are weights worked out."""
     edges = [
         _pixels_of((warp.near(warp.weight, box) == 0) | (warp.near(warp.fringe, box) > 0), warp, box)

@@ -1,4 +1,4 @@
-"""Renders a composition in tiles, on threads, a strip at a time. A photo is in memory only while strips need it."""
+"""Renders a plan in tiles, on threads, a strip at a time. A photo is in memory only while strips need it."""
 
 import math
 from collections.abc import Callable, Generator, Iterator
@@ -8,8 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from stitcher.compose.wrapped_grid import turns
 from stitcher.geometry.box import Box
+from stitcher.image import grid
+from stitcher.image.footprint import footprint, photo_map
 from stitcher.model.plan import Layer, Plan
 from stitcher.model.view import PixelFormat
 from stitcher.render.blend import blend
@@ -66,10 +67,10 @@ def _first_row(placement: Placement, width: int) -> float:
 def _placements(layer: Layer, plan: Plan) -> Iterator[Placement]:
     canvas, small = plan.canvas, plan.small
     all_around = layer.cells.left < 0 and layer.cells.right > small.width
-    for turn in (0,) if all_around else turns(small):
-        box = canvas.box_around(small.corners(layer.cells.moved(turn, 0))) & canvas.box
+    for wrap_offset in (0,) if all_around else small.wrap_offsets:
+        box = canvas.box_around(small.corners(layer.cells.moved(wrap_offset, 0))) & canvas.box
         if layer.cells.area and box.area:
-            yield Placement(layer, turn, box)
+            yield Placement(layer, wrap_offset, box)
 
 
 def _banded(placements: list[Placement], format: PixelFormat) -> list[Placement]:
@@ -95,3 +96,21 @@ def _draw(tile: Box, loading: list[Future[Warp | None]], out: Pixels, alpha: boo
     if alpha:
         out[..., :-1] = colour
         out[..., -1] = np.iinfo(out.dtype).max * covered
+
+
+def single_layer(layer: Layer, plan: Plan) -> tuple[Box, Plan] | None:
+    """The pixels of the picture that a photo may cover, and its plan on those; None if there are none."""
+    canvas, small = plan.canvas, plan.small
+    cells = footprint(layer.camera, small)
+    covered = layer.camera.lens.shows(photo_map(layer.camera, small, cells, layer.displacement))
+    reached = grid.dilate(covered, 1)
+    bounds = grid.bounds(reached).moved(cells.left, cells.top)
+    parts = [
+        canvas.box_around(small.corners(bounds.moved(wrap_offset, 0))) & canvas.box
+        for wrap_offset in small.wrap_offsets
+    ]
+    if not (parts := [part for part in parts if part.area and bounds.area]):
+        return None
+    place = parts[0]._replace(left=min(part.left for part in parts), right=max(part.right for part in parts))
+    whole = replace(layer, cells=cells, weight=reached * np.uint8(255), fringe=reached)
+    return place, replace(plan, canvas=canvas.cropped(place), layers=(whole,), has_gaps=True)

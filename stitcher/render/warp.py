@@ -8,24 +8,62 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from stitcher.compose.warped_preview import photo_map
 from stitcher.geometry.box import Box
-from stitcher.image import grid
-from stitcher.image.filters import reduced
+from stitcher.geometry.canvas import Canvas
+from stitcher.image import grid, tone
+from stitcher.image.filters import reduced, values_at
+from stitcher.image.footprint import photo_map
 from stitcher.image.raster import Raster, as_complex, shifted
 from stitcher.model.plan import Layer, Plan
 from stitcher.model.view import View
-from stitcher.render.gain_map import GainMap
-from stitcher.render.resample import REACH, cut_out, resample
 from stitcher.runtime.arrays import Floats, Mask, Pixels
 
+_UNSEEN_LIFT = 0.25  # levels; less is lost in the rounding
 Reader = Callable[[View, int, Box], Raster]  # a box of a photo, reduced by a power of two
 
 _LINEAR_BACKWARD = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 _LONGEST_STEP = 12  # pixels; a map that is interpolated over more would lose accuracy
-_GRADE_CELLS = 2  # of the map's, along one of the fields of colour, which are smoother
+_GAIN_CELLS = 2  # cells of the map of points along one cell of the gain map, which is smoother
 _OFF_SOURCE = -1e6  # where a map points for the pixels that need not be drawn
 _MOST_MINIFIED = 1.3  # photo pixels per canvas pixel; beyond it, interpolation alone would alias
+REACH = 3  # source pixels around a point that its value may depend on
+
+
+@dataclass(frozen=True)
+class GainMap:
+    """A layer's fields of colour, laid out on a coarse grid over the picture."""
+
+    step: int  # pixels along a cell of the grid
+    cells: Box
+    gain: Floats
+    touch_up: Floats
+    keeps_white: bool
+
+    @classmethod
+    def of(cls, layer: Layer, canvas: Canvas, box: Box, step: int) -> "GainMap":
+        cells = grid.cells_around(box, step)
+        points = photo_map(layer.camera, canvas.reduced(step), cells, layer.displacement)
+        gain = values_at(layer.gain, points)
+        touch_up = values_at(layer.touch_up, points) if layer.touch_up else np.ones_like(gain)
+        return cls(step, cells, gain, touch_up, layer.keeps_white)
+
+    def apply(self, box: Box, pixels: Pixels) -> None:
+        """In place, with one multiplication where that gives the same result."""
+        near = grid.cells_around(box, self.step)
+
+        def enlarged(field: Floats) -> Floats:
+            return grid.enlarge(field, near, self.step, box)
+
+        gain, touch_up = self.gain[near.within(self.cells)], self.touch_up[near.within(self.cells)]
+        lift = (touch_up - 1) * np.float32(tone.PEDESTAL * np.iinfo(pixels.dtype).max)
+        if tone.rolls_off(pixels, gain, self.keeps_white):
+            tone.expose(pixels, enlarged(gain), self.keeps_white)
+        else:
+            touch_up = touch_up * gain
+        if np.abs(lift).max() > _UNSEEN_LIFT:
+            tone.touch_up(pixels, enlarged(touch_up), enlarged(lift))
+        else:
+            tone.scale(pixels, enlarged(touch_up))
 
 
 @dataclass(frozen=True)
@@ -33,7 +71,7 @@ class Placement:
     """Where a layer shows in the picture. A layer that crosses the wrap has two placements."""
 
     layer: Layer
-    turn: int  # by which its cells are shifted on a closed canvas
+    wrap_offset: int  # by which its cells are shifted on a closed canvas
     box: Box  # pixels of the picture
 
 
@@ -50,7 +88,7 @@ class Warp:
     needed: Mask  # the points between which some pixel has weight
     weight: Floats
     fringe: Floats  # above 0 where the photo has weight, but may not cover the pixel
-    grade: GainMap
+    gain_map: GainMap
     source_from_canvas: Floats | None  # if the map is a homography
 
     @classmethod
@@ -60,7 +98,8 @@ class Warp:
         step = min(max(1, round(canvas.scale / small.scale)), _LONGEST_STEP)
         coarse, cells, camera = canvas.reduced(step), grid.cells_around(placement.box, step), layer.camera
         layer_from_coarse = small.matrix @ np.linalg.inv(coarse.matrix)
-        matrix = _shift(-layer.cells.left - placement.turn, -layer.cells.top) @ layer_from_coarse @ _shift(*cells[:2])
+        own_cells = layer.cells.moved(placement.wrap_offset, 0)
+        matrix = _shift(-own_cells.left, -own_cells.top) @ layer_from_coarse @ _shift(*cells[:2])
         weight, fringe = (
             cv2.warpAffine(field.astype(np.float32), matrix[:2], (cells.width, cells.height), flags=_LINEAR_BACKWARD)
             for field in (layer.weight, layer.fringe)
@@ -87,7 +126,7 @@ class Warp:
             needed=needed,
             weight=weight,
             fringe=fringe,
-            grade=GainMap.of(layer, canvas, placement.box, step * _GRADE_CELLS),
+            gain_map=GainMap.of(layer, canvas, placement.box, step * _GAIN_CELLS),
             source_from_canvas=homography,
         )
 
@@ -107,7 +146,7 @@ class Warp:
             part_from_box = _shift(-part.left, -part.top) @ self.source_from_canvas @ _shift(box.left, box.top)
         has_coarse_colour = self.layer.view.has_coarse_colour and self.source.step == 1
         resample(cut_out(self.source.pixels, part), part_from_box, pixels, has_coarse_colour)
-        self.grade.apply(box, pixels)
+        self.gain_map.apply(box, pixels)
 
     def covers(self, box: Box) -> Mask:
         """Which pixels of the box fall on the photo."""
@@ -144,3 +183,35 @@ def _span(points: Floats, which: Mask) -> Box:
 
 def _shift(x: float, y: float) -> Floats:
     return np.array([[1, 0, x], [0, 1, y], [0, 0, 1.0]])
+
+
+def cut_out(pixels: Pixels, part: Box) -> Pixels:
+    """Where the part reaches past the image, the image's edge is repeated."""
+    inside = part & Box.of(pixels)
+    if inside == part:
+        return pixels[part.slices]
+    margins = inside.top - part.top, part.bottom - inside.bottom, inside.left - part.left, part.right - inside.right
+    return cv2.copyMakeBorder(pixels[inside.slices], *margins, cv2.BORDER_REPLICATE)
+
+
+def resample(source: Pixels, source_from_out: Floats, out: Pixels, has_coarse_colour: bool) -> None:
+    """Fills `out` through a homography (3, 3) or a map (rows, columns, 2). Points off the source cost next to nothing.
+
+    Colour that was stored at half size, as in most JPEGs, has no detail that a linear kernel would lose. Then only the
+    brightness takes the cubic one, which saves about a fifth of the time.
+    """
+
+    def warped(pixels: Pixels, kernel: int, into: Pixels | None = None) -> Pixels:
+        if source_from_out.ndim == 2:
+            return cv2.warpPerspective(pixels, source_from_out, out.shape[1::-1], into, kernel | cv2.WARP_INVERSE_MAP)
+        return cv2.remap(pixels, source_from_out, None, kernel, into)
+
+    if not (has_coarse_colour and source.ndim == 3 and source.dtype == np.uint8):
+        warped(source, cv2.INTER_CUBIC, out)
+        return
+    colour = warped(cv2.cvtColor(source, cv2.COLOR_RGB2RGBA), cv2.INTER_LINEAR)  # four channels are quicker than three
+    sharp = warped(cv2.cvtColor(source, cv2.COLOR_RGB2GRAY), cv2.INTER_CUBIC)
+    soft = cv2.cvtColor(colour, cv2.COLOR_RGBA2GRAY)
+    cv2.cvtColor(colour, cv2.COLOR_RGBA2RGB, out)
+    cv2.add(out, cv2.cvtColor(cv2.subtract(sharp, soft), cv2.COLOR_GRAY2RGB), out)
+    cv2.subtract(out, cv2.cvtColor(cv2.subtract(soft, sharp), cv2.COLOR_GRAY2RGB), out)

@@ -1,19 +1,24 @@
 """The report's line drawings, as SVG path data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
 
 from stitcher.geometry.canvas import Canvas
 from stitcher.image import grid
-from stitcher.model.alignment import Matches
+from stitcher.model.alignment import Matches, Pair
 from stitcher.model.plan import Layer, Plan
+from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Floats
+
+sparse, csgraph = lazy.module("scipy.sparse"), lazy.module("scipy.sparse.csgraph")
 
 _OUTLINE_POINTS = 32  # on each side of a photo
 _MOST_MATCHES = 60  # drawn of each kind; more would hide the photos
 _SEAM_TOLERANCE = 0.7  # cells by which a drawn seam may stray; straightens the steps of a diagonal
+_STEPS = 60  # of stress majorisation, which starts near its goal
+_JITTER = 0.01  # links; parts the photos that the scaling puts on one spot
 
 
 def outline(layer: Layer, canvas: Canvas) -> str:
@@ -53,3 +58,23 @@ def match_lines(matches: Matches, scale_a: float, scale_b: float, left_of_b: flo
 
 def _path(lines: Iterable[Floats]) -> str:
     return "".join("M" + " ".join(f"{x:.0f},{y:.0f}" for x, y in line) for line in lines if len(line) > 1)
+
+
+def graph_layout(photos: Sequence[int], links: Sequence[Pair]) -> Floats:
+    """Places (n, 2) whose distances are near the numbers of links between them: stress majorisation (Gansner et al.,
+    2004) from a classical scaling. The longer axis comes first.
+    """
+    count = len(photos)
+    ends = np.searchsorted(photos, [link.key for link in links]).reshape(-1, 2)
+    graph = sparse.coo_array((np.ones(len(ends)), ends.T), shape=(count, count)).tocsr()
+    hops = csgraph.shortest_path(graph, directed=False)
+    hops = np.minimum(hops, max(2, 0.5 * hops[np.isfinite(hops)].max() + 1), where=np.isinf(hops), out=hops)
+    centring = np.eye(count) - 1 / count
+    values, vectors = np.linalg.eigh(-0.5 * centring @ hops**2 @ centring)
+    places = (vectors * np.sqrt(np.abs(values)))[:, :-3:-1] + np.random.default_rng(0).normal(0, _JITTER, (count, 2))
+    weights = (1 - np.eye(count)) / np.maximum(hops, 1) ** 2
+    for _ in range(_STEPS):
+        apart = places[:, None] - places
+        wanted = places + apart * (hops / (np.linalg.norm(apart, axis=-1) + 1e-9))[..., None]
+        places = (places + (weights[..., None] * wanted).sum(1) / weights.sum(1)[:, None]) / 2
+    return np.asarray(places - places.min(0))

@@ -17,7 +17,6 @@ from stitcher.model.alignment import Pair
 from stitcher.model.view import View
 from stitcher.report import drawings, pictures
 from stitcher.report.file import OPENING
-from stitcher.report.layout import graph_layout
 from stitcher.runtime.errors import StitchError
 
 _VIEW_PIXELS = 12_000_000  # of the panorama on its page: enough to look at a seam, in 2 or 3 MB
@@ -107,7 +106,7 @@ def _photo_uris(photos: Mapping[int, View], survey: Survey | None) -> dict[int, 
 
 
 def _graph(photos: Mapping[int, View], pairs: Sequence[Pair]) -> Entry:
-    places = graph_layout(sorted(photos), [pair for pair in pairs if not pair.rejection]).round(3)
+    places = drawings.graph_layout(sorted(photos), [pair for pair in pairs if not pair.rejection]).round(3)
     return {"places": dict(zip(sorted(photos), places.tolist(), strict=True)), "size": places.max(0).tolist()}
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from stitcher.compose.crop import largest_rectangle
-from stitcher.compose.mixture import chance_of_change
+from stitcher.compose.comparison import chance_of_change
+from stitcher.compose.framing import largest_rectangle
 from stitcher.image import tone
 
 

@@ -8,7 +8,7 @@ from stitcher.geometry.box import Box
 from stitcher.geometry.homography import transform
 from stitcher.image.grid import cell_points
 from stitcher.io.header import open_photo
-from stitcher.render.resample import REACH, cut_out, resample
+from stitcher.render.warp import REACH, cut_out, resample
 
 
 def waves(points):
