@@ -1,48 +1,191 @@
-"""The photos of one job, and the reduced pixels that alignment and composition work on."""
+"""The views of one job, and the reduced pixels that alignment and composition work on."""
 
 import math
-from collections.abc import Sequence
+import os
+import pickle
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
+from typing import IO, Any, cast
 
+import cv2
 import numpy as np
 
 from stitcher.geometry.box import Box
+from stitcher.image import grid, polygons
 from stitcher.image.filters import grey_of, reduced
 from stitcher.image.raster import Raster
-from stitcher.io.read import common_format, read_raster
+from stitcher.io.colour import common_format, converted
 from stitcher.model.alignment import Preview
-from stitcher.model.view import View
+from stitcher.model.view import PixelFormat, View
+from stitcher.runtime.arrays import Pixels
+from stitcher.runtime.errors import StitchError
 
 # Pixels of a preview. Tracking is good to a few hundredths of one, which is a tenth of a pixel of a 12 MP photo.
 _MOST_GREY_PIXELS = 900_000
 _LEAST_HALVED = 120_000  # the colour preview has half the grey one's sides, unless that is smaller than this
 # Bytes of decoded photos. A JPEG's preview costs two thirds of a decode, and any other format's a whole and slower one.
 _MOST_KEPT_JPEG, _MOST_KEPT = 300_000_000, 600_000_000
+_MOST_PREVIEW_BYTES = 250_000_000  # in memory; further previews go to a temporary file
+_LARGEST_DECODED_WHOLE = 50_000_000  # pixels; hardly two larger photos could be kept
+_CLIPPED_PERCENT = 0.1  # at each end of a stretched preview, so that dead and hot pixels do not set its range
+_MOST_NOISE = 3  # grey levels; a stretch stops where the noise has this standard deviation
 
 
 class ImageCache:
-    def __init__(self, photos: Sequence[View], render_megapixels: float = 0) -> None:
-        """Told the most that will be rendered, it keeps what it decodes for previews wherever that saves a decode."""
+    def __init__(self, photos: Sequence[View], max_megapixels: float | None = None, *, keep: bool = True) -> None:
+        """With `keep`, what is decoded for previews is kept for rendering, if it fits. Previews are the same."""
         self.photos = {photo.id: photo for photo in photos}
         self.format = common_format(photos)
+        self._most_rendered = (max_megapixels or math.inf) * 1e6
         most_bytes = _MOST_KEPT_JPEG if all(photo.kind == "jpeg" for photo in photos) else _MOST_KEPT
-        room = most_bytes / self.format.bytes_per_pixel if render_megapixels else 0
-        self._keeps_previews = render_megapixels * 1e6 < len(photos) * _MOST_GREY_PIXELS < room
-        self._keeps_photos = not self._keeps_previews and sum(photo.box.area for photo in photos) <= room
+        pixels = sum(photo.box.area / self._first_shrink(photo) ** 2 for photo in photos)
+        self._keeps = keep and pixels * self.format.bytes_per_pixel <= most_bytes
         self._kept: dict[int, Raster] = {}
+        self._previews: dict[int, Preview] = {}
+        self._spill_file = _SpillFile()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_previews", "_spill_file")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _previews={}, _spill_file=_SpillFile())
+
+    @property
+    def previews(self) -> Mapping[int, Preview]:
+        """By id. Each is made when it is first asked for; all of them together take bounded memory."""
+        return _Previews(self)
 
     def preview(self, photo: View) -> Preview:
-        shrink = 1 << max(0, math.ceil(math.log(photo.box.area / _MOST_GREY_PIXELS, 4)))
-        raster = read_raster(photo, self.format, 1 if self._keeps_photos else shrink)
-        if self._keeps_photos or self._keeps_previews:
-            self._kept[photo.id] = raster
-        raster = reduced(raster, shrink / raster.step)
-        if self.format.bits == 16:
-            raster = replace(raster, pixels=(raster.pixels >> 8).astype(np.uint8))
-        grey = replace(raster, pixels=grey_of(raster.pixels))
-        return Preview(photo, grey, reduced(raster, 2) if grey.pixels.size > _LEAST_HALVED else raster)
+        """The grey raster depends only on the photo, and on whether `max_megapixels` was given."""
+        if photo.id not in self._previews:
+            self._previews[photo.id] = self._spill_file.held(self._make_preview(photo))
+        return self._previews[photo.id]
 
     def read(self, photo: View, shrink: int, box: Box) -> Raster:
         if (kept := self._kept.get(photo.id)) and kept.step <= shrink:
             return reduced(kept, shrink / kept.step)
         return read_raster(photo, self.format, shrink, box)
+
+    def _first_shrink(self, view: View) -> int:
+        """A decoder reduces a little differently from `reduced`, so the other views must have no say in this."""
+        is_whole = self._most_rendered == math.inf and view.box.area <= _LARGEST_DECODED_WHOLE and view.kind != "raw"
+        return 1 if is_whole else _preview_shrink(view)
+
+    def _make_preview(self, view: View) -> Preview:
+        raster = _masked(view.source.read(shrink=self._first_shrink(view)), view)
+        if self._keeps and (raster.step == 1 or self._most_rendered < len(self.photos) * _MOST_GREY_PIXELS):
+            self._kept[view.id] = converted(raster, view, self.format)
+        raster = reduced(raster, _preview_shrink(view) / raster.step)
+        grey = replace(raster, pixels=grey_of(raster.pixels) if view.dtype == "uint8" else _stretched(raster, view))
+        colour = reduced(raster, 2) if grey.pixels.size > _LEAST_HALVED else raster
+        return Preview(view, grey, converted(colour, view, replace(self.format, bits=8)))
+
+
+def read_raster(view: View, format: PixelFormat, shrink: int = 1, box: Box | None = None) -> Raster:
+    """As `Source.read`, but in the job's format, and with the view's hidden regions transparent."""
+    return converted(_masked(view.source.read(box, shrink), view), view, format)
+
+
+def _masked(raster: Raster, view: View) -> Raster:
+    if not view.hidden:
+        return raster
+    opaque = ~polygons.filled(map(raster.from_photo, view.hidden), *raster.pixels.shape[1::-1])
+    if raster.step > 1:
+        opaque = grid.erode(opaque, 1)  # a mean holds some of its neighbours' region
+    if raster.opaque is not None:
+        opaque &= raster.opaque
+    return replace(raster, opaque=None if opaque.all() else opaque)
+
+
+def _preview_shrink(view: View) -> int:
+    return 1 << max(0, math.ceil(math.log(view.box.area / _MOST_GREY_PIXELS, 4)))
+
+
+def _stretched(raster: Raster, view: View) -> Pixels:
+    """8-bit grey that spans the view's own range, as far as its noise allows."""
+    grey = grey_of(raster.pixels.astype(np.float32))
+    shown = np.s_[::2, ::2] if raster.opaque is None or not raster.opaque.any() else raster.opaque
+    low, high = map(float, np.percentile(grey[shown], (_CLIPPED_PERCENT, 100 - _CLIPPED_PERCENT)))
+    # Immerkær's filter leaves little of a scene, and noise whose median size is 4 standard deviations.
+    noise = float(np.median(np.abs(cv2.Sobel(grey, cv2.CV_32F, 2, 2)[shown]))) / 4
+    least = 255 * noise / _MOST_NOISE
+    if np.dtype(view.dtype).kind != "f":
+        least = min(max(least, 255), 2**view.bits - 1)  # rounding is noise too
+    span = max(high - low, least) or 1
+    low = max((low + high - span) / 2, min(low, 0))
+    return cv2.addWeighted(grey, 255 / span, grey, 0, -255 * low / span, dtype=cv2.CV_8U)
+
+
+class _Previews(Mapping[int, Preview]):
+    def __init__(self, cache: ImageCache) -> None:
+        self._cache = cache
+
+    def __getitem__(self, id: int) -> Preview:
+        return self._cache.preview(self._cache.photos[id])
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._cache.photos
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._cache.photos)
+
+    def __len__(self) -> int:
+        return len(self._cache.photos)
+
+
+class _SpillFile:
+    """Takes the previews for which memory has no room. The system removes it, however the program ends."""
+
+    def __init__(self) -> None:
+        self._room, self._lock = _MOST_PREVIEW_BYTES, threading.Lock()
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 (it is open for as long as a preview refers to it)
+        weakref.finalize(self, file.close)
+        return file
+
+    def held(self, preview: Preview) -> Preview:
+        """The preview itself, or one that stands for it."""
+        with self._lock:
+            self._room -= preview.grey.pixels.nbytes + preview.colour.pixels.nbytes
+            if self._room >= 0:
+                return preview
+            spilled = object.__new__(_SpilledPreview)
+            vars(spilled).update(
+                view=preview.view, grey_at=self._put(preview.grey), colour_at=self._put(preview.colour)
+            )
+            return spilled
+
+    def _put(self, raster: Raster) -> Callable[[], Raster]:
+        try:
+            offset = self._file.seek(0, os.SEEK_END)
+            pickle.dump(raster, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
+        except OSError as error:
+            raise StitchError(
+                f"Previews could not be written to the temporary folder ({error.strerror}). "
+                "Free some space there, or name another folder in TMPDIR."
+            ) from None
+        return partial(self._get, offset)
+
+    def _get(self, offset: int) -> Raster:
+        with self._lock:
+            self._file.seek(offset)
+            return cast(Raster, pickle.load(self._file))
+
+
+class _SpilledPreview(Preview):
+    """Reads its rasters at each use, so that a stage may hold thousands. Mapped memory would stay resident."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("grey", "colour"):
+            raise AttributeError(name)
+        return getattr(self, f"{name}_at")()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Preview, (self.view, self.grey, self.colour)

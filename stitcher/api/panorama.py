@@ -115,16 +115,16 @@ class Panorama:
         }
 
     def _inputs(self) -> list[str]:
-        files = [photo.source for photo in self.cache.photos.values() if isinstance(photo.source, Path)]
+        files = [photo.path for photo in self.cache.photos.values() if photo.path]
         return [str(path) for path in (*files, *self.other_inputs)]
 
     def _layer(self, photo: int | str | os.PathLike[str]) -> Layer:
         for layer in self.plan.layers:
-            source = layer.view.source
+            source = layer.view.path
             if isinstance(photo, str | os.PathLike):
-                if isinstance(source, Path) and (photo == layer.view.name or identity(Path(photo)) == identity(source)):
+                if source and (photo == layer.view.name or identity(Path(photo)) == identity(source)):
                     return layer
-            elif photo == layer.view.id:
+            elif photo == layer.view.index:
                 return layer
         raise StitchError(f"Photo {photo} is not in the panorama. Give the path or the index of one that is.")
 

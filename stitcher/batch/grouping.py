@@ -71,7 +71,7 @@ class SortingJob:
     def _study(self, photo: View) -> Entry | None:
         """Shelves what is needed of a photo, or says why it is of no use."""
         try:
-            cache = ImageCache([photo])
+            cache = ImageCache([photo], self.options.max_megapixels, keep=False)
             preview = cache.preview(photo)
         except StitchError as error:
             return unreadable(photo.name, error)

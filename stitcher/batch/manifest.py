@@ -25,7 +25,7 @@ class Manifest:
         return self.output / ".stitch"
 
     def fingerprint(self, photos: Iterable[View]) -> str:
-        return digest(self.settings, [(photo.name, stamp(str(photo.source))) for photo in photos])
+        return digest(self.settings, [(photo.name, stamp(str(photo.path))) for photo in photos])
 
     def read(self, key: str) -> Entry:
         """Empty if there is no such record, or it cannot be used."""
@@ -51,7 +51,7 @@ class Manifest:
 
     def claim(self, photos: Sequence[View], claimed: set[str]) -> str:
         """A panorama's name: that of its folder and its first photo, and a code if another panorama has that name."""
-        first, owner = Path(os.path.normpath(str(photos[0].source))), _owner(photos)
+        first, owner = Path(os.path.normpath(str(photos[0].path))), _owner(photos)
         parts = (re.sub(r"[^\w-]+", "-", part)[:_LONGEST_PART].strip("-") for part in (first.parent.name, first.stem))
         name = "_".join(filter(None, parts)) or "panorama"
         coded = f"{name}.{owner[:8]}"
@@ -79,5 +79,5 @@ def digest(*values: object) -> str:
 
 def _owner(photos: Sequence[View]) -> str:
     """The time tells apart two memory cards that were mounted at one place. Two links to one photo differ too."""
-    first = Path(str(photos[0].source))
+    first = Path(str(photos[0].path))
     return digest(str(first.parent.resolve() / first.name), photos[0].taken)

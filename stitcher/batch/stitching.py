@@ -42,7 +42,7 @@ class StitchingJob:
         while True:
             name = f"{self.name}+{len(result['panoramas'])}" if result["panoramas"] else self.name
             outputs = self._outputs(name)
-            check_outputs(outputs, [*(str(photo.source) for photo in self.photos), *side_inputs(self.options)])
+            check_outputs(outputs, [*(str(photo.path) for photo in self.photos), *side_inputs(self.options)])
             panorama = self._stitch(survey, workers, outputs, result)
             if panorama is None:
                 return result
@@ -83,7 +83,7 @@ class StitchingJob:
         return replace(self.outputs, picture=folder / (name + self.outputs.picture.suffix), report=report)
 
     def _survey(self, workers: Workers) -> Survey:
-        cache, stopwatch = ImageCache(self.photos), Stopwatch()
+        cache, stopwatch = ImageCache(self.photos, self.options.max_megapixels, keep=False), Stopwatch()
         stopwatch.seconds.update(self.group.seconds)
 
         def preview(photo: View) -> Preview:
@@ -104,4 +104,4 @@ def _without(survey: Survey, panorama: Panorama) -> Survey:
     previews = {each.photo.id: survey.matcher.previews[each.photo.id] for each in panorama.left_out}
     matcher = Matcher(previews, survey.matcher.options, survey.matcher.workers)
     matcher.add(pair for pair in survey.matcher.pairs.values() if pair.a in previews and pair.b in previews)
-    return Survey(ImageCache([each.photo for each in panorama.left_out]), matcher, Stopwatch())
+    return Survey(ImageCache([each.photo for each in panorama.left_out], keep=False), matcher, Stopwatch())

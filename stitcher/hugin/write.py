@@ -114,13 +114,13 @@ def _circle(camera: Camera) -> str:
 
 def _name(view: View, path: Path) -> str:
     """The photo's path from the project's folder, if Hugin can take the photo."""
-    if not isinstance(view.source, Path):
+    if view.path is None:
         raise StitchError(f"{path} cannot refer to {view.name}, which is no file. Save the photos, and stitch those.")
     if hugin.is_mirrored(view):
         raise StitchError(
             f"{path} cannot hold {view.name}, which its EXIF mirrors. Save an upright copy, and use that."
         )
-    name = Path(os.path.relpath(view.source.parent.resolve() / view.source.name, path.parent.resolve())).as_posix()
+    name = Path(os.path.relpath(view.path.parent.resolve() / view.path.name, path.parent.resolve())).as_posix()
     if any(character in name for character in '"\r\n'):
         raise StitchError(f"{path} cannot hold the name {name!r}, with its quotation mark or line break. Rename it.")
     return name

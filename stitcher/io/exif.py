@@ -68,7 +68,21 @@ def taken(tags: Mapping[str, str]) -> float | None:
 
 def place(tags: Mapping[str, str]) -> tuple[float, float] | None:
     latitude, longitude = degrees(tags, "GPSLatitude"), degrees(tags, "GPSLongitude")
-    return None if latitude is None or longitude is None else (latitude, longitude)
+    if latitude is None or longitude is None or latitude == longitude == 0:  # a receiver with no fix writes zeros
+        return None
+    return latitude, longitude
+
+
+def altitude(tags: Mapping[str, str]) -> float | None:
+    metres = numbers(tags, "GPSAltitude")
+    sign = -1 if tags.get("GPSAltitudeRef") == "Sea level reference" else 1  # libexif's words for below it
+    return sign * metres[0] if metres else None
+
+
+def gimbal(xmp: bytes) -> tuple[float, float, float] | None:
+    """Yaw, pitch and roll from DJI's XMP, where they may be attributes or elements."""
+    angles = dict(re.findall(rb"drone-dji:Gimbal(Yaw|Pitch|Roll)Degree(?:=[\"']|>)([-+]?\d+\.?\d*)", xmp))
+    return (float(angles[b"Yaw"]), float(angles[b"Pitch"]), float(angles[b"Roll"])) if len(angles) == 3 else None
 
 
 def degrees(tags: Mapping[str, str], name: str) -> float | None:

@@ -1,17 +1,42 @@
 """Opens a photo: learns what it is without decoding it."""
 
 import stat
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from stitcher.geometry.box import Box
 from stitcher.io import decoders, exif, vips
+from stitcher.io.inputs import natural_order
+from stitcher.io.read import ArraySource, FileSource
 from stitcher.model.options import MAX_PHOTO_PIXELS
 from stitcher.model.view import View
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.errors import StitchError
 
 _PROFILE_SPACE = slice(16, 20)  # the bytes of an ICC profile that name the kind of pixel it is for
+
+
+def open_views(inputs: Iterable[str | Pixels]) -> list[View]:
+    """Views of files and arrays, as `ranked` gives them."""
+    return ranked(open_photo(*numbered) for numbered in enumerate(inputs))
+
+
+def ranked(views: Iterable[View]) -> list[View]:
+    """The views in an order that does not depend on how they were given, each with its rank as its `id`."""
+    return [replace(view, id=rank) for rank, view in enumerate(sorted(views, key=_rank))]
+
+
+def _rank(view: View) -> tuple[Any, ...]:
+    """Files by the time taken, their name and their path; then arrays, by their pixels."""
+    if isinstance(view.source, ArraySource):
+        return 2, zlib.crc32(view.source.pixels.data), view.box
+    path = view.path or Path()
+    return view.taken is None, view.taken, natural_order(path.name), path.parent.resolve()
 
 
 def open_photo(id: int, source: str | Pixels) -> View:
@@ -34,7 +59,12 @@ def _open_array(id: int, pixels: Pixels) -> View:
             "(height, width), (height, width, 3) or (height, width, 4)."
         )
     height, width, bands = np.atleast_3d(pixels).shape
-    return View(id, name, np.ascontiguousarray(pixels), width, height, channels=min(bands, 3), bits=8 * pixels.itemsize)
+    source, dtype, bits = (
+        ArraySource(np.ascontiguousarray(pixels), min(bands, 3)),
+        pixels.dtype.name,
+        8 * pixels.itemsize,
+    )
+    return View(id, name, source, width, height, index=id, channels=source.channels, dtype=dtype, bits=bits)
 
 
 def _open_file(id: int, name: str) -> View:
@@ -55,16 +85,21 @@ def _open_file(id: int, name: str) -> View:
     return View(
         id,
         name,
-        path,
+        FileSource(name, path, kind, Box(0, 0, width, height), orientation, channels),
         width,
         height,
+        index=id,
+        path=path,
         kind=kind,
         orientation=orientation,
         camera=exif.camera(tags),
         focal_hint=exif.focal_hint(tags, width, height),
         taken=exif.taken(tags),
         place=exif.place(tags),
+        altitude=exif.altitude(tags),
+        gimbal=exif.gimbal(vips.field(image, "xmp-data", b"")),
         channels=channels,
+        dtype=np.dtype(vips.DTYPES[image.format]).name,
         bits=8 if image.format == "uchar" else 16,
         has_coarse_colour=vips.field(image, "jpeg-chroma-subsample", "") == "4:2:0",  # libvips's word for any such
         profile=_profile(image, channels),

@@ -80,10 +80,10 @@ def _candidates(folder: str) -> list[str]:
         if not file.name.startswith(".")
         and (file.suffix in _DEVELOPED_SUFFIXES or (file.suffix in RAW_SUFFIXES and file.stem not in developed))
     ]
-    return sorted(names, key=_natural_order)
+    return sorted(names, key=natural_order)
 
 
-def _natural_order(name: str) -> tuple[list[str | int], str]:
+def natural_order(name: str) -> tuple[list[str | int], str]:
     """Puts 2.jpg before 10.jpg."""
     parts = re.split(r"(\d+)", name.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -12,9 +11,9 @@ from stitcher.image import grid
 from stitcher.image.filters import grey_of
 from stitcher.image.polygons import outlines
 from stitcher.image.raster import Raster
+from stitcher.io.colour import converted
 from stitcher.io.header import open_photo
 from stitcher.io.inputs import identity
-from stitcher.io.read import read_raster
 from stitcher.model.view import PixelFormat, View
 from stitcher.runtime.arrays import Floats, Mask
 from stitcher.runtime.errors import StitchError
@@ -29,7 +28,8 @@ def masked(photos: Sequence[View], name: str | None) -> list[View]:
     if name is None:
         return list(photos)
     mask = open_photo(0, os.fspath(name))
-    raster, others = read_raster(mask, PixelFormat(mask.channels, profile=mask.profile)), without_mask(photos, name)
+    raster = converted(mask.source.read(), mask, PixelFormat(mask.channels, profile=mask.profile))
+    others = without_mask(photos, name)
     if len(others) < len(photos) and not _is_painted(raster):
         raise StitchError(
             f"The mask {name} is one of the photos. "
@@ -44,7 +44,7 @@ def masked(photos: Sequence[View], name: str | None) -> list[View]:
 def without_mask(photos: Sequence[View], name: str | None) -> list[View]:
     """A folder or a glob may bring the mask along with the photos."""
     mask = None if name is None else identity(name)
-    return [photo for photo in photos if not isinstance(photo.source, Path) or identity(photo.source) != mask]
+    return [photo for photo in photos if photo.path is None or identity(photo.path) != mask]
 
 
 def _is_painted(mask: Raster) -> bool:

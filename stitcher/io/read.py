@@ -1,20 +1,23 @@
-"""Reads the pixels of photos: upright, in one format, and only as many as are asked for."""
+"""Sources: the pixels of files and arrays, upright, and only as many as are asked for."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stitcher.geometry.box import Box
 from stitcher.image.raster import Raster
 from stitcher.io import colour, decoders, vips
-from stitcher.model.view import PixelFormat, View
-from stitcher.runtime.arrays import Mask, Pixels
+from stitcher.runtime import lazy
+from stitcher.runtime.arrays import Pixels
 
-_SENSOR_BITS = 12  # what scientific cameras most often put, unscaled, into 16-bit files
-_FIRST_ROWS = 16  # enough to show that nearly any true 16-bit photo is one
+if TYPE_CHECKING:
+    import cv2
+else:
+    cv2 = lazy.module("cv2")
+
 _SMALLEST_SHRUNK_SIDE = 32  # pixels; the rounded size of a smaller photo would not tell how far it was reduced
 
 # By EXIF orientation: stored pixels are made upright by transposing them, then mirroring x, then mirroring y.
@@ -30,107 +33,83 @@ ORIENTATIONS = {
 }
 
 
-def common_format(photos: Sequence[View]) -> PixelFormat:
-    """The format that holds all the photos: colour if any is, 16 bits if any is, sRGB if their profiles differ."""
-    channels = max(photo.channels for photo in photos)
-    deep = [photo for photo in photos if photo.bits == 16]
-    profiles = {photo.profile for photo in photos if photo.channels == channels}
-    is_mixed = len(profiles) > 1 or any(photo.channels < channels for photo in photos)
-    profile = (colour.srgb_profile() if channels == 3 and any(profiles) else None) if is_mixed else profiles.pop()
-    spare_bits = 16 - _SENSOR_BITS if deep and all(map(_holds_sensor_values, deep)) else 0
-    return PixelFormat(channels, 16 if deep else 8, profile, spare_bits, spare_bits * (len(deep) == len(photos)))
+@dataclass(frozen=True, eq=False)
+class ArraySource:
+    pixels: Pixels = field(repr=False)  # C-contiguous
+    channels: int  # one more band is alpha
+
+    def read(self, box: Box | None = None, shrink: int = 1) -> Raster:
+        whole = Box.of(self.pixels)
+        cells = ((box or whole) & whole).reduced(shrink)
+        return _raster(
+            _cell_means(self.pixels, cells, shrink, self.channels), cells.enlarged(shrink), shrink, self.channels
+        )
 
 
-def _holds_sensor_values(photo: View) -> bool:
-    """No header tells 12-bit data from 16, so the pixels must."""
-    with decoders.reading(photo.name):
-        if isinstance(photo.source, Path) and photo.kind not in ("png", "tiff"):
-            return False  # the decoders of the others scale to the full range
-        return all(_brightest(photo, rows) < 2**_SENSOR_BITS for rows in (_FIRST_ROWS, max(photo.width, photo.height)))
+@dataclass(frozen=True)
+class FileSource:
+    name: str  # for messages
+    path: Path
+    kind: str
+    box: Box  # upright
+    orientation: int
+    channels: int
+
+    def read(self, box: Box | None = None, shrink: int = 1) -> Raster:
+        transposed, mirror_x, mirror_y = ORIENTATIONS[self.orientation]
+        cells = self._mirrored((box or self.box) & self.box).reduced(shrink)  # from the first stored pixel, as in JPEG
+        stored_cells = Box(cells.top, cells.left, cells.bottom, cells.right) if transposed else cells
+        is_tiny = min(self.box.width, self.box.height) < _SMALLEST_SHRUNK_SIDE
+        with decoders.reading(self.name):
+            stored = decoders.decode(self.path, self.kind, 1 if is_tiny else shrink, whole=box is None)
+            pixels = _cell_means(stored, stored_cells, shrink // self._shrunk_by(stored, shrink), self.channels)
+        if transposed:
+            pixels = cv2.transpose(pixels)
+        if mirror_x or mirror_y:
+            cv2.flip(pixels, -1 if mirror_x and mirror_y else int(mirror_x), dst=pixels)
+        return _raster(pixels, self._mirrored(cells.enlarged(shrink)), shrink, self.channels)
+
+    def _mirrored(self, box: Box) -> Box:
+        """Applies, or undoes, the mirrorings of the orientation."""
+        (_, mirror_x, mirror_y), (_, _, width, height) = ORIENTATIONS[self.orientation], self.box
+        left, right = (width - box.right, width - box.left) if mirror_x else (box.left, box.right)
+        top, bottom = (height - box.bottom, height - box.top) if mirror_y else (box.top, box.bottom)
+        return Box(left, top, right, bottom)
+
+    def _shrunk_by(self, stored: vips.Image | Pixels, shrink: int) -> int:
+        """How much of `shrink` the decoder has done."""
+        image, full = vips.as_image(stored), sorted(self.box[2:])
+        sides = np.sort([image.width, image.height])
+        done: int = 2 ** round(math.log2(full[1] / sides[1]))
+        if not 1 <= done <= shrink or any(abs(sides * done - full) >= done):
+            raise ValueError("its pixels do not have the size that its header gave")
+        return done
 
 
-def _brightest(photo: View, rows: int) -> float:
-    image, _ = colour.split_alpha(vips.as_image(_stored(photo)))
-    return float(image.crop(0, 0, image.width, min(rows, image.height)).max())
-
-
-def read_raster(photo: View, format: PixelFormat, shrink: int = 1, box: Box | None = None) -> Raster:
-    """Covers at least the part of `box` that lies in the photo. Each pixel is the mean of `shrink` × `shrink`.
-
-    Only a read without a box sees the whole file, and so all the damage that it may have.
-    """
-    transposed, mirror_x, mirror_y = ORIENTATIONS[photo.orientation]
-    area = _mirrored(photo.box if box is None else box & photo.box, photo)
-    cells = area.reduced(shrink)  # the grid of cells starts at the first stored pixel, as JPEG's blocks do
-    stored_cells = Box(cells.top, cells.left, cells.bottom, cells.right) if transposed else cells
-    with decoders.reading(photo.name):
-        image = vips.as_image(stored := _stored(photo, shrink, whole=box is None))
-        wanted = _cells(image, stored_cells, shrink // _shrunk_by(image, photo, shrink), photo, format)
-        pixels = stored if wanted is image and isinstance(stored, np.ndarray) else vips.to_array(wanted)
-    pixels = _turned(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels, transposed, mirror_x, mirror_y)
-    covered = _mirrored(cells.enlarged(shrink), photo)
-    centre = (shrink - 1) / 2
-    raster = Raster(pixels, shrink, (covered.left + centre, covered.top + centre))
-    opaque = _unhidden(photo, raster) if photo.hidden else None
-    if np.atleast_3d(pixels).shape[2] > format.channels:
-        opaque = (pixels[..., -1] >= 255) & (True if opaque is None else opaque)
-        pixels = np.ascontiguousarray(pixels[..., 0] if format.channels == 1 else pixels[..., :3])
-    return replace(raster, pixels=pixels, opaque=None if opaque is None or opaque.all() else opaque)
-
-
-def _unhidden(photo: View, raster: Raster) -> Mask:
-    from stitcher.image import grid, polygons
-
-    hidden = polygons.filled(map(raster.from_photo, photo.hidden), *raster.pixels.shape[1::-1])
-    return grid.erode(~hidden, 1) if raster.step > 1 else ~hidden  # a mean holds some of its neighbours' region
-
-
-def _stored(photo: View, shrink: int = 1, whole: bool = True) -> vips.Image | Pixels:
-    """The photo as stored. Its decoder may have reduced it by `shrink`, or by a part of that."""
-    if not isinstance(photo.source, Path):
-        return photo.source
-    is_tiny = min(photo.width, photo.height) < _SMALLEST_SHRUNK_SIDE
-    return decoders.decode(photo.source, photo.kind, 1 if is_tiny else shrink, whole)
-
-
-def _shrunk_by(image: vips.Image, photo: View, shrink: int) -> int:
-    shorter, longer = sorted((photo.width, photo.height))
-    sides = np.sort([image.width, image.height])
-    done: int = 2 ** round(math.log2(longer / sides[1]))
-    if done > shrink or any(abs(sides * done - (shorter, longer)) >= done):
-        raise ValueError("its pixels do not have the size that its header gave")
-    return done
-
-
-def _cells(image: vips.Image, cells: Box, size: int, photo: View, format: PixelFormat) -> vips.Image:
-    """The means of cells of `size` × `size`. With alpha, a last channel is 255 where a whole cell is opaque."""
+def _cell_means(stored: vips.Image | Pixels, cells: Box, size: int, channels: int) -> Pixels:
+    """The means of cells of `size` × `size`. With alpha, a last channel is 127 where a whole cell is opaque."""
+    image = whole = vips.as_image(stored)
     area = cells.enlarged(size)
     if area.right > image.width or area.bottom > image.height:  # the last cells reach past the photo's edge
         image = image.embed(0, 0, max(area.right, image.width), max(area.bottom, image.height), extend="copy")
     if (area.width, area.height) != (image.width, image.height):
         image = image.crop(area.left, area.top, area.width, area.height)
-    image, opaque = colour.split_alpha(image)
+    if image.interpretation == "cmyk":
+        image = colour.from_inks(image)
+    if image.bands > channels:  # a file is read in one pass, so alpha must be joined again before any shrinking
+        is_opaque = image[channels] > colour.white(vips.DTYPES[image.format]) / 2
+        image = image[:channels].bandjoin((is_opaque >> 1).cast(image.format))
     if size > 1:
-        image, opaque = image.shrink(size, size), None if opaque is None else opaque.shrink(size, size)
-    image = colour.convert(image, photo, format)
-    return image if opaque is None else image.bandjoin(opaque)
+        image = image.shrink(size, size)
+    if image is whole and isinstance(stored, np.ndarray):
+        return stored.reshape(stored.shape[:2]) if image.bands == 1 else stored
+    return vips.to_array(image)
 
 
-def _mirrored(box: Box, photo: View) -> Box:
-    """Applies, or undoes, the mirrorings of the photo's orientation."""
-    _, mirror_x, mirror_y = ORIENTATIONS[photo.orientation]
-    left, right = (photo.width - box.right, photo.width - box.left) if mirror_x else (box.left, box.right)
-    top, bottom = (photo.height - box.bottom, photo.height - box.top) if mirror_y else (box.top, box.bottom)
-    return Box(left, top, right, bottom)
-
-
-def _turned(pixels: Pixels, transposed: bool, mirror_x: bool, mirror_y: bool) -> Pixels:
-    if not (transposed or mirror_x or mirror_y):
-        return pixels
-    import cv2
-
-    if transposed:
-        pixels = cv2.transpose(pixels)
-    if mirror_x or mirror_y:
-        cv2.flip(pixels, -1 if mirror_x and mirror_y else int(mirror_x), dst=pixels)
-    return pixels
+def _raster(pixels: Pixels, covered: Box, shrink: int, channels: int) -> Raster:
+    opaque, centre = None, (shrink - 1) / 2
+    if np.atleast_3d(pixels).shape[2] > channels:
+        opaque = pixels[..., -1] >= 127
+        pixels = np.ascontiguousarray(pixels[..., 0] if channels == 1 else pixels[..., :-1])
+    origin = covered.left + centre, covered.top + centre
+    return Raster(pixels, shrink, origin, None if opaque is None or opaque.all() else opaque)

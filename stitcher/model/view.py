@@ -4,36 +4,56 @@ import math
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from stitcher.geometry.box import Box
+from stitcher.image.raster import Raster
 from stitcher.runtime.arrays import Floats, Pixels
+
+
+class Source(Protocol):
+    """Gives a view's pixels: upright, with their own channels and type of sample. It can be pickled."""
+
+    def read(self, box: Box | None = None, shrink: int = 1) -> Raster:
+        """Covers at least the part of `box` that lies in the view. Each pixel is the mean of `shrink` × `shrink`.
+
+        `shrink` is a power of two. Only a read without a box sees all the damage that a file may have.
+        """
 
 
 @dataclass(frozen=True)
 class View:
-    """What a photo's header says. Pixels are read when a stage needs them."""
+    """A source, with what is known of its lens and pose. Pixels are read when a stage needs them."""
 
-    id: int
+    id: int  # unique in its job; `io.header.ranked` makes it independent of the order of the inputs
     name: str  # as the user gave it
-    source: Path | Pixels = field(repr=False, compare=False)
+    source: Source = field(repr=False, compare=False)
     width: int  # upright
     height: int
     _: KW_ONLY
-    kind: str = ""  # of its file: see `files.decoders.kind_of`
-    orientation: int = 1  # EXIF's: how the stored pixels were turned to make them upright
+    index: int = 0  # its position as the user gave it
+
     camera: str = ""  # equal for photos that EXIF says were taken with one camera, lens and zoom
     focal_hint: float | None = None  # EXIF's focal length in pixels; may be wrong
     taken: float | None = None  # seconds, by the camera's clock
     place: tuple[float, float] | None = None  # latitude and longitude in degrees
-    channels: int = 3  # 1 or 3, not counting alpha
-    bits: int = 8  # 8 or 16
-    has_coarse_colour: bool = False  # its colour is stored at a lower resolution than its brightness
+    altitude: float | None = None  # metres above sea level
+    gimbal: tuple[float, float, float] | None = None  # degrees: yaw clockwise from north, pitch (-90 is down), roll
+
+    channels: int = 3  # not counting alpha
+    dtype: str = "uint8"  # of the source's samples
+    bits: int = 8  # of each sample, as its header states: 12 for a packed TIFF that is read as uint16
     profile: bytes | None = field(default=None, repr=False)  # ICC, of the grey or RGB pixels
+    has_coarse_colour: bool = False  # its colour is stored at a lower resolution than its brightness
+    hidden: tuple[Floats, ...] = field(default=(), repr=False, compare=False)  # polygons that are read as transparent
+
+    path: Path | None = None  # absolute; None unless the source is a file
+    kind: str = ""  # the file's format: see `io.decoders.kind_of`
+    orientation: int = 1  # EXIF's: how the stored pixels were turned to make them upright
     resolution: float | None = None  # pixels per millimetre of the print or scan
     tags: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)  # EXIF, by name
-    hidden: tuple[Floats, ...] = field(default=(), repr=False, compare=False)  # polygons that are read as transparent
 
     @property
     def box(self) -> Box:

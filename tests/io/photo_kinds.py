@@ -11,8 +11,9 @@ import pytest
 import pyvips
 from PIL import Image
 
+from stitcher.api.cache import read_raster
+from stitcher.io.colour import common_format
 from stitcher.io.header import open_photo
-from stitcher.io.read import common_format, read_raster
 from stitcher.model.view import Picture, PixelFormat
 
 # By EXIF orientation: the stored pixels of an upright picture.

@@ -8,9 +8,10 @@ import pytest
 from PIL import Image
 from PIL.TiffImagePlugin import IFDRational
 
+from stitcher.api.cache import read_raster
 from stitcher.geometry.box import Box
+from stitcher.io.colour import common_format
 from stitcher.io.header import open_photo
-from stitcher.io.read import common_format, read_raster
 from stitcher.model.view import PixelFormat
 from stitcher.runtime.errors import StitchError
 from tests.io.photo_kinds import (
@@ -211,7 +212,7 @@ def test_a_header_that_claims_billions_of_pixels_is_refused(tmp_path):
 
 def test_a_photo_that_changes_under_us_is_an_error(tmp_path):
     photo = opened(tmp_path / "a.jpg", jpeg(scene()))
-    photo.source.write_bytes(jpeg(scene(200)))
+    photo.path.write_bytes(jpeg(scene(200)))
     with pytest.raises(StitchError, match=r"a\.jpg"):
         read_raster(photo, PixelFormat())
 
@@ -228,9 +229,8 @@ def test_reading_a_jpeg_loads_no_large_library(tmp_path):
 import sys
 from stitcher.io import header
 from stitcher.io import inputs
-from stitcher.io import read
 photo = header.open_photo(0, *inputs.list_inputs(["."]))
-read.read_raster(photo, read.common_format([photo]), 4)
+photo.source.read(shrink=4)
 print({"cv2", "PIL", "pillow_heif", "rawpy"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"
