@@ -76,7 +76,7 @@ class ImageCache:
         return 1 if is_whole else _preview_shrink(view)
 
     def _make_preview(self, view: View) -> Preview:
-        raster = _masked(view.source.read(shrink=self._first_shrink(view)), view)
+        raster = _masked(view.read(shrink=self._first_shrink(view)), view)
         if self._keeps and (raster.step == 1 or self._most_rendered < len(self.photos) * _MOST_GREY_PIXELS):
             self._kept[view.id] = converted(raster, view, self.format)
         raster = reduced(raster, _preview_shrink(view) / raster.step)
@@ -86,8 +86,8 @@ class ImageCache:
 
 
 def read_raster(view: View, format: PixelFormat, shrink: int = 1, box: Box | None = None) -> Raster:
-    """As `Source.read`, but in the job's format, and with the view's hidden regions transparent."""
-    return converted(_masked(view.source.read(box, shrink), view), view, format)
+    """As `View.read`, but in the job's format, and with the view's hidden regions transparent."""
+    return converted(_masked(view.read(box, shrink), view), view, format)
 
 
 def _masked(raster: Raster, view: View) -> Raster:

@@ -11,8 +11,7 @@ from stitcher.geometry import projection as projections
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.projection import Projection
 from stitcher.geometry.rotation import rotation_about
-from stitcher.io.read import ORIENTATIONS
-from stitcher.model.view import View
+from stitcher.model.view import ORIENTATIONS, View
 from stitcher.runtime.arrays import Floats
 
 WIDEST_PLANAR = 179  # degrees, of a rectilinear lens or canvas

@@ -39,7 +39,7 @@ def _holds_sensor_values(view: View) -> bool:
     """No header tells 12-bit data from 16, so the pixels must."""
     if view.kind in ("avif", "heic", "raw"):
         return False  # their decoders scale to the full range
-    boxes = Box(0, 0, view.width, _FIRST_ROWS), None
+    boxes = Box(0, 0, max(view.box), _FIRST_ROWS), None
     return all(view.source.read(box).pixels.max() < 2**_SENSOR_BITS for box in boxes)
 
 

@@ -85,7 +85,7 @@ def _open_file(id: int, name: str) -> View:
     return View(
         id,
         name,
-        FileSource(name, path, kind, Box(0, 0, width, height), orientation, channels),
+        FileSource(name, path, kind, Box(0, 0, image.width, image.height), channels),
         width,
         height,
         index=id,

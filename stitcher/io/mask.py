@@ -28,7 +28,7 @@ def masked(photos: Sequence[View], name: str | None) -> list[View]:
     if name is None:
         return list(photos)
     mask = open_photo(0, os.fspath(name))
-    raster = converted(mask.source.read(), mask, PixelFormat(mask.channels, profile=mask.profile))
+    raster = converted(mask.read(), mask, PixelFormat(mask.channels, profile=mask.profile))
     others = without_mask(photos, name)
     if len(others) < len(photos) and not _is_painted(raster):
         raise StitchError(

@@ -1,36 +1,17 @@
-"""Sources: the pixels of files and arrays, upright, and only as many as are asked for."""
+"""Sources: the pixels of files and arrays, and only as many as are asked for."""
 
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stitcher.geometry.box import Box
 from stitcher.image.raster import Raster
 from stitcher.io import colour, decoders, vips
-from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Pixels
 
-if TYPE_CHECKING:
-    import cv2
-else:
-    cv2 = lazy.module("cv2")
-
 _SMALLEST_SHRUNK_SIDE = 32  # pixels; the rounded size of a smaller photo would not tell how far it was reduced
-
-# By EXIF orientation: stored pixels are made upright by transposing them, then mirroring x, then mirroring y.
-ORIENTATIONS = {
-    1: (False, False, False),
-    2: (False, True, False),
-    3: (False, True, True),
-    4: (False, False, True),
-    5: (True, False, False),
-    6: (True, True, False),
-    7: (True, True, True),
-    8: (True, False, True),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,30 +32,16 @@ class FileSource:
     name: str  # for messages
     path: Path
     kind: str
-    box: Box  # upright
-    orientation: int
+    box: Box
     channels: int
 
     def read(self, box: Box | None = None, shrink: int = 1) -> Raster:
-        transposed, mirror_x, mirror_y = ORIENTATIONS[self.orientation]
-        cells = self._mirrored((box or self.box) & self.box).reduced(shrink)  # from the first stored pixel, as in JPEG
-        stored_cells = Box(cells.top, cells.left, cells.bottom, cells.right) if transposed else cells
+        cells = ((box or self.box) & self.box).reduced(shrink)
         is_tiny = min(self.box.width, self.box.height) < _SMALLEST_SHRUNK_SIDE
         with decoders.reading(self.name):
             stored = decoders.decode(self.path, self.kind, 1 if is_tiny else shrink, whole=box is None)
-            pixels = _cell_means(stored, stored_cells, shrink // self._shrunk_by(stored, shrink), self.channels)
-        if transposed:
-            pixels = cv2.transpose(pixels)
-        if mirror_x or mirror_y:
-            cv2.flip(pixels, -1 if mirror_x and mirror_y else int(mirror_x), dst=pixels)
-        return _raster(pixels, self._mirrored(cells.enlarged(shrink)), shrink, self.channels)
-
-    def _mirrored(self, box: Box) -> Box:
-        """Applies, or undoes, the mirrorings of the orientation."""
-        (_, mirror_x, mirror_y), (_, _, width, height) = ORIENTATIONS[self.orientation], self.box
-        left, right = (width - box.right, width - box.left) if mirror_x else (box.left, box.right)
-        top, bottom = (height - box.bottom, height - box.top) if mirror_y else (box.top, box.bottom)
-        return Box(left, top, right, bottom)
+            pixels = _cell_means(stored, cells, shrink // self._shrunk_by(stored, shrink), self.channels)
+        return _raster(pixels, cells.enlarged(shrink), shrink, self.channels)
 
     def _shrunk_by(self, stored: vips.Image | Pixels, shrink: int) -> int:
         """How much of `shrink` the decoder has done."""

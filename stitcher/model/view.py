@@ -4,20 +4,38 @@ import math
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from stitcher.geometry.box import Box
 from stitcher.image.raster import Raster
+from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Floats, Pixels
+
+if TYPE_CHECKING:
+    import cv2
+else:
+    cv2 = lazy.module("cv2")
+
+# By EXIF orientation: stored pixels are made upright by transposing them, then mirroring x, then mirroring y.
+ORIENTATIONS = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
 
 
 class Source(Protocol):
-    """Gives a view's pixels: upright, with their own channels and type of sample. It can be pickled."""
+    """Gives a view's pixels as they are stored, with their own channels and type of sample. It can be pickled."""
 
     def read(self, box: Box | None = None, shrink: int = 1) -> Raster:
-        """Covers at least the part of `box` that lies in the view. Each pixel is the mean of `shrink` × `shrink`.
+        """The means of the cells of `shrink` × `shrink` pixels that `box` touches, in a grid from the first pixel.
 
         `shrink` is a power of two. Only a read without a box sees all the damage that a file may have.
         """
@@ -62,6 +80,30 @@ class View:
     @property
     def diagonal(self) -> float:
         return math.hypot(self.width, self.height)
+
+    def read(self, box: Box | None = None, shrink: int = 1) -> Raster:
+        """As `Source.read`, but upright."""
+        if self.orientation == 1:
+            return self.source.read(box, shrink)
+        transposed, mirror_x, mirror_y = ORIENTATIONS[self.orientation]
+
+        def upright(pixels: Pixels) -> Pixels:
+            pixels = cv2.transpose(pixels) if transposed else pixels
+            return cv2.flip(pixels, -1 if mirror_x and mirror_y else int(mirror_x)) if mirror_x or mirror_y else pixels
+
+        area = self._mirrored((box or self.box) & self.box)
+        stored = self.source.read(
+            box and (Box(area.top, area.left, area.bottom, area.right) if transposed else area), shrink
+        )
+        covered, centre = self._mirrored(area.reduced(shrink).enlarged(shrink)), (shrink - 1) / 2
+        opaque = None if stored.opaque is None else upright(stored.opaque.view(np.uint8)) > 0
+        return Raster(upright(stored.pixels), shrink, (covered.left + centre, covered.top + centre), opaque)
+
+    def _mirrored(self, box: Box) -> Box:
+        _, mirror_x, mirror_y = ORIENTATIONS[self.orientation]
+        left, right = (self.width - box.right, self.width - box.left) if mirror_x else (box.left, box.right)
+        top, bottom = (self.height - box.bottom, self.height - box.top) if mirror_y else (box.top, box.bottom)
+        return Box(left, top, right, bottom)
 
 
 @dataclass(frozen=True)
