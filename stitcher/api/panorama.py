@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,18 +12,25 @@ from numpy.typing import ArrayLike
 from stitcher.api import mapping
 from stitcher.api.cache import ImageCache
 from stitcher.api.results import describe_alignment
-from stitcher.geometry.projection import SPHERICAL
+from stitcher.geometry.box import Box
 from stitcher.io.inputs import identity
 from stitcher.io.write import check_output, check_project_output, write_picture
 from stitcher.model.alignment import Alignment, LeftOut
 from stitcher.model.options import DEFAULT_QUALITY, QUALITIES, check_whole
 from stitcher.model.plan import Layer, Plan
-from stitcher.model.view import Picture, Sphere, View
-from stitcher.render.tiles import render
+from stitcher.model.view import Picture, View
+from stitcher.render.tiles import Sink, T, as_array, render, single_layer
+from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Floats, Pixels
 from stitcher.runtime.errors import StitchError
 from stitcher.runtime.progress import Stopwatch
 from stitcher.runtime.workers import Workers
+
+if TYPE_CHECKING:
+    from stitcher.hugin import write as hugin
+    from stitcher.io import layers as layer_files
+else:
+    hugin, layer_files = lazy.module("stitcher.hugin.write"), lazy.module("stitcher.io.layers")
 
 
 @dataclass(frozen=True)
@@ -61,28 +68,21 @@ class Panorama:
         path = Path(path)
         check_whole("quality", quality, *QUALITIES)
         check_output(path, self._inputs(), force)
-        with self.stopwatch.stage("render"):
-            write_picture(
-                path, self._picture(), self.photos, quality=quality, strip_metadata=strip_metadata, workers=self.workers
-            )
+        write = partial(write_picture, path, quality=quality, strip_metadata=strip_metadata, workers=self.workers)
+        self._draw(partial(write, photos=self.photos))
 
     def save_project(self, path: str | os.PathLike[str], force: bool = False) -> None:
         """Writes a Hugin project, which can serve as a template too."""
-        from stitcher.hugin.write import write_project
-
         check_project_output(Path(path), self._inputs(), force)
-        write_project(Path(path), self.alignment, self.plan)
+        hugin.write_project(Path(path), self.alignment, self.plan)
 
     def save_layers(self, folder: str | os.PathLike[str], force: bool = False) -> list[Path]:
         """Writes each photo that shows, warped, as a TIFF with alpha and a position. Gives their paths."""
-        from stitcher.io.layers import check_layers_output, write_layers
-        from stitcher.render.tiles import single_layer
-
-        check_layers_output(Path(folder), self._inputs(), force)
+        layer_files.check_layers_output(Path(folder), self._inputs(), force)
         parts = (single_layer(layer, self.plan) for layer in self.plan.layers)
-        layers = ((k, part[0], self._picture(part[1])) for k, part in enumerate(parts) if part)
+        layers = ((k, part[0], self._render(part[1], part[0])) for k, part in enumerate(parts) if part)
         with self.stopwatch.stage("layers"):
-            return write_layers(Path(folder), layers, self.plan.canvas.box, self.workers)
+            return layer_files.write_layers(Path(folder), layers, self.plan.canvas.box, self.workers)
 
     def panorama_from_photo(self, points: ArrayLike, photo: int | str | os.PathLike[str]) -> Floats:
         """Where points (..., 2) of an upright photo lie in the panorama. `photo` is its path, or its index as given."""
@@ -94,13 +94,7 @@ class Panorama:
 
     def to_array(self, alpha: bool = False) -> Pixels:
         """The picture as (height, width, 3) RGB, or (height, width) if all photos are grey. `alpha` adds a channel."""
-        format = self.cache.format
-        pixels, top = np.empty((self.height, self.width, format.channels + alpha), format.dtype), 0
-        with self.stopwatch.stage("render"):
-            for strip in self._picture().strips(alpha):
-                pixels[top : top + len(strip)] = format.at_own_scale(strip)
-                top += len(strip)
-        return pixels[..., 0] if pixels.shape[2] == 1 else pixels
+        return self._draw(partial(as_array, alpha=alpha))
 
     def describe(self) -> dict[str, Any]:
         """This panorama's entry in the JSON result."""
@@ -128,16 +122,12 @@ class Panorama:
                 return layer
         raise StitchError(f"Photo {photo} is not in the panorama. Give the path or the index of one that is.")
 
-    def _picture(self, plan: Plan | None = None) -> Picture:
-        plan = plan or self.plan
-        canvas, format, sphere = plan.canvas, self.cache.format, None
-        if canvas.projection.name == SPHERICAL.name:
-            height = round(np.pi * canvas.scale)
-            sphere = Sphere(
-                2 * height, height, round(height - 0.5 - canvas.centre[0]), round((height - 1) / 2 - canvas.centre[1])
-            )
-        strips = partial(render, plan, format, self.cache.read, self.workers)
-        return Picture(canvas.width, canvas.height, format, strips, plan.has_gaps, plan.scale, sphere)
+    def _draw(self, sink: Sink[T]) -> T:
+        with self.stopwatch.stage("render"):
+            return sink(self._render(self.plan, self.plan.canvas.box))
+
+    def _render(self, plan: Plan, box: Box) -> Picture:
+        return render(plan, box, self.cache.format, self.cache.read, self.workers)
 
 
 def _points(points: ArrayLike) -> Floats:

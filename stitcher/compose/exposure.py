@@ -5,7 +5,7 @@ is linear: where two photos show one spot, log value + log gain is the same in b
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -24,7 +24,9 @@ from stitcher.runtime.arrays import Floats, Mask
 from stitcher.runtime.workers import Workers
 
 _FIELD_CELLS = 64  # along the diagonal
-_SAMPLES = 200  # of each overlap
+_SAMPLES = (60, 200)  # of each overlap: the fewest and the most
+_ALL_SAMPLES = 1_000_000  # of all overlaps together, within those bounds
+_FEWEST_CELLS, _ENOUGH_CELLS = 50, 800  # usable ones, for an overlap to count at all, and in full
 _MOST_OVERLAPS = 8  # of each photo, the largest first
 _BLUR = 5  # cells; averages noise and small misalignment away
 _DARKEST, _BRIGHTEST = 8, 245  # beyond these a value may be clipped
@@ -50,9 +52,8 @@ def shading_terms(view: View, points: Floats) -> Floats:
 
 
 def gain_field(photo: WarpedPreview, exposure: Exposure, compression: GainCompression) -> Raster:
-    view = photo.preview.view
-    points = field_points(view, _FIELD_CELLS)
-    shading = (shading_terms(view, points) @ exposure.shading)[..., None]
+    points = field_points(photo, _FIELD_CELLS)
+    shading = (shading_terms(photo.view, points) @ exposure.shading)[..., None]
     return as_field(points, np.exp(shading + compression.log_gains(photo.camera, points)) * exposure.gains)
 
 
@@ -64,14 +65,20 @@ class _Samples:
 
 
 def fit_exposures(
-    warped: dict[int, WarpedPreview], overlaps: Sequence[Overlap], is_flat: bool, workers: Workers
+    warped: dict[int, WarpedPreview],
+    overlaps: Sequence[Overlap],
+    parts: Callable[[Overlap], Sequence[WarpedPreview]],
+    is_flat: bool,
+    workers: Workers,
 ) -> dict[int, Exposure]:
+    """`parts` gives an overlap's two photos, in cells of the usual size however many photos there are."""
     index = {view: k for k, view in enumerate(warped)}
     lenses: dict[object, int] = {}
     lens_of = [lenses.setdefault(_lens_key(photo, is_flat), len(lenses)) for photo in warped.values()]
     channels = np.atleast_3d(next(iter(warped.values())).colour).shape[2]
     overlaps = _largest(overlaps)
-    sampled = workers.map(lambda overlap: _sample(*overlap.parts(warped)), overlaps)
+    count = int(np.clip(_ALL_SAMPLES // max(1, len(overlaps)), *_SAMPLES))
+    sampled = workers.map(lambda overlap: _sample(count, *parts(overlap)), overlaps)
     ends = np.array([(index[o.a], index[o.b]) for o, samples in zip(overlaps, sampled, strict=True) if samples])
     gains, shadings = np.zeros((len(warped), channels)), np.zeros((len(lenses), _TERMS))
     if len(ends):
@@ -81,7 +88,7 @@ def fit_exposures(
 
 
 def _lens_key(photo: WarpedPreview, is_flat: bool) -> object:
-    view = photo.preview.view
+    view = photo.view
     size = (view.width, view.height)
     return view.camera, photo.camera.lens.focal, size if is_flat else tuple(sorted(size))
 
@@ -96,25 +103,25 @@ def _largest(overlaps: Sequence[Overlap]) -> list[Overlap]:
     return kept
 
 
-def _sample(a: WarpedPreview, b: WarpedPreview) -> _Samples | None:
+def _sample(count: int, a: WarpedPreview, b: WarpedPreview) -> _Samples | None:
     window = (_BLUR, _BLUR)
     usable = a.covered & b.covered
     for photo in (a, b):
         usable &= cv2.inRange(photo.colour, (0,) * 4, (_BRIGHTEST,) * 4) > 0
     cells = np.flatnonzero(grid.erode(usable, _BLUR // 2, edge=False))
-    if len(cells) < _SAMPLES // 4:
+    if len(cells) < _FEWEST_CELLS:
         return None
     # Steps of the golden ratio do not fall into line with the rows.
-    at = np.unravel_index(cells[(np.sort(np.arange(_SAMPLES) * 0.618034 % 1) * len(cells)).astype(int)], usable.shape)
-    in_a, in_b = (cv2.boxFilter(photo.colour, cv2.CV_32F, window)[at].reshape(_SAMPLES, -1) for photo in (a, b))
-    if a.preview.view.channels != b.preview.view.channels:  # a grey photo says nothing about white balance
+    at = np.unravel_index(cells[(np.sort(np.arange(count) * 0.618034 % 1) * len(cells)).astype(int)], usable.shape)
+    in_a, in_b = (cv2.boxFilter(photo.colour, cv2.CV_32F, window)[at].reshape(count, -1) for photo in (a, b))
+    if a.view.channels != b.view.channels:  # a grey photo says nothing about white balance
         in_a, in_b = (np.repeat(grey_of(values[None]).T, 3, axis=1) for values in (in_a, in_b))
     contrast = cv2.morphologyEx(grey_of(a.colour), cv2.MORPH_GRADIENT, np.ones(window, np.uint8))[at]
     level = np.minimum(in_a.mean(1), in_b.mean(1))
     error = _MODEL_ERROR + (1 + _MISALIGNMENT * contrast) / (level + 1)
-    precision = (level > _DARKEST) * min(1, len(cells) / _SAMPLES / 4) / error
-    terms = np.hstack([shading_terms(a.preview.view, a.points[at]), -shading_terms(b.preview.view, b.points[at])])
-    return _Samples(np.log(np.maximum(in_a, 1) / np.maximum(in_b, 1)), terms, precision)
+    precision = (level > _DARKEST) * min(1, len(cells) / _ENOUGH_CELLS) / error
+    terms = np.hstack([shading_terms(a.view, a.points[at]), -shading_terms(b.view, b.points[at])])
+    return _Samples(np.log(np.maximum(in_a, 1) / np.maximum(in_b, 1)), terms.astype(np.float32), precision)
 
 
 class _Problem:
@@ -129,7 +136,7 @@ class _Problem:
         of_lenses = self.views + lens_of[ends][..., None] * _TERMS + np.arange(_TERMS)
         self.columns = np.hstack([ends, of_lenses.reshape(len(ends), -1)])
         sigmas = np.concatenate([np.full(self.views, _GAIN_SIGMA), np.tile(_SHADING_SIGMA, self.lenses)])
-        self.prior = _SAMPLES / _INDEPENDENT_SAMPLES / sigmas**2, np.zeros(len(sigmas))
+        self.prior = terms.shape[1] / _INDEPENDENT_SAMPLES / sigmas**2, np.zeros(len(sigmas))
 
     def best(self, shadings: Sequence[tuple[int, ...]]) -> tuple[Floats, Floats]:
         """Log gains (photos, channels) and shadings (lenses, terms), with the shading that predicts best."""
@@ -140,7 +147,8 @@ class _Problem:
             residuals = self._residuals(
                 brightness, self._equations(brightness, weights).solve(self._free(shadings[-1]))
             )
-        fold_of = np.arange(_SAMPLES) * 6 // _SAMPLES % 3  # whole stripes of each overlap are held out
+        count = brightness.shape[1]
+        fold_of = np.arange(count) * 6 // count % 3  # whole stripes of each overlap are held out
         folds = [self._equations(brightness, weights * (fold_of != fold)) for fold in range(3)]
 
         def held_out_error(shading: tuple[int, ...]) -> float:

@@ -6,18 +6,23 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from stitcher.compose.warped_preview import WarpedPreview
 from stitcher.geometry.box import Box
 from stitcher.image import grid
 from stitcher.image.raster import Raster
-from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats
 
 _BORDER = 1 / 16  # of the diagonal, beyond the photo's edge, since displacement may bring such points inside
 _SIGMA = 1.5  # of the blur, in cells of each level of the pyramid
 
 
-def field_points(view: View, cells: int) -> Floats:
-    """The points (m, n, 2) of a photo at which a field has its values, with so many cells along the diagonal."""
+def field_points(photo: WarpedPreview, cells: int) -> Floats:
+    """The points (m, n, 2) of a photo at which a field has its values, with so many cells along the diagonal.
+
+    No field is finer than the small canvas, which bounds the memory of all fields together.
+    """
+    view = photo.view
+    cells = min(cells, math.ceil(view.diagonal / photo.cell_width))
     step = math.ceil(view.diagonal / cells)
     return grid.cell_points(view.box.reduced(step).grown(round(cells * _BORDER)), step)
 

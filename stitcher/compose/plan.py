@@ -1,7 +1,7 @@
 """The order in which a picture is decided on the small canvas."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,13 +10,13 @@ from stitcher.compose.exposure import fit_exposures, gain_field
 from stitcher.compose.framing import aim, canvas_of_at_most, canvas_within, crop_box, projection_of
 from stitcher.compose.gain_compression import GainCompression, Levels
 from stitcher.compose.seams import find_seams, parallax_test
-from stitcher.compose.warped_preview import WarpedPreview, covered_by, overlaps_of
+from stitcher.compose.warped_preview import Overlap, WarpedPreview, covered_by, overlaps_of
 from stitcher.compose.weights import Coverage
 from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.canvas import Canvas
 from stitcher.image.filters import values_at
-from stitcher.image.footprint import extent_of
+from stitcher.image.footprint import MARGIN, extent_of
 from stitcher.image.raster import Raster
 from stitcher.image.tone import expose
 from stitcher.model.alignment import Alignment, Preview
@@ -47,13 +47,26 @@ def compose(
     extent = extent_of(cameras.values(), projection)
     if frame and projection.wraps and np.abs(extent[:, 0]).max() > np.pi:  # what leaves at one edge enters at the other
         extent[:, 0] = -np.pi, np.pi
-    small = canvas_within(extent, projection, resolution / _cell_width(cameras.values()))
+    usual_width, cell_width = _cell_widths(cameras.values())
+    small = canvas_within(extent, projection, resolution / cell_width)
 
-    drawn = workers.map(lambda view: WarpedPreview.of(previews[view], cameras[view], small), sorted(cameras))
-    warped, overlaps = {photo.id: photo for photo in drawn}, overlaps_of(drawn, small)
-    exposures = fit_exposures(warped, overlaps, is_flat, workers)
+    def study(view: int) -> tuple[WarpedPreview, Levels, float]:
+        preview = previews[view]  # may come from disk, and is not kept
+        return WarpedPreview.of(preview, cameras[view], small), Levels.of(preview.colour.pixels), preview.grey.step
 
-    levels = {view: Levels.of(previews[view].colour.pixels) for view in cameras}
+    ids = sorted(cameras)
+    warped, levels, steps = (dict(zip(ids, each, strict=True)) for each in zip(*workers.map(study, ids), strict=True))
+    drawn = list(warped.values())
+    overlaps = overlaps_of(drawn, small)
+
+    def in_usual_cells(overlap: Overlap) -> Sequence[WarpedPreview]:
+        """A coarse canvas leaves too few cells in a thin overlap, so that is drawn again from the previews."""
+        if (finer := round(cell_width / usual_width)) == 1:
+            return overlap.parts(warped)
+        canvas, box = small.enlarged(finer), overlap.box.grown(1 - MARGIN).enlarged(finer)
+        return [warped[view].redrawn(previews[view].colour, canvas, box) for view in (overlap.a, overlap.b)]
+
+    exposures = fit_exposures(warped, overlaps, in_usual_cells, is_flat, workers)
     compression = GainCompression(cameras, exposures, levels, is_flat)
 
     def evened(photo: WarpedPreview) -> Raster:
@@ -62,13 +75,13 @@ def compose(
         return gain
 
     gains = dict(zip(warped, workers.map(evened, drawn), strict=True))
-    has_parallax = parallax_test(alignment, previews)
+    has_parallax = parallax_test(alignment, steps)
     seams = find_seams(warped, overlaps, small, lambda overlap: options.local_warp and has_parallax(overlap), workers)
 
     def displaced(photo: WarpedPreview) -> tuple[Raster | None, tuple[Box, Mask]]:
-        field = seam_correction.displacement(photo.preview.view, seams.sides[photo.id])
+        field = seam_correction.displacement(photo, seams.sides[photo.id])
         covered = (
-            covered_by(photo.preview, photo.camera, photo.points + values_at(field, photo.points))
+            covered_by(previews[photo.id].grey, photo.camera, photo.points + values_at(field, photo.points))
             if field
             else photo.covered
         )
@@ -80,7 +93,7 @@ def compose(
     def layer(id: int) -> Layer:
         cells, weight, fringe = coverage.weights(id)
         return Layer(
-            view=previews[id].view,
+            view=warped[id].view,
             camera=cameras[id],
             cells=cells,
             weight=weight,
@@ -88,7 +101,7 @@ def compose(
             exposure=exposures[id],
             gain=gains[id],
             keeps_white=levels[id].has_white,
-            touch_up=seam_correction.touch_up(previews[id].view, seams.sides[id]),
+            touch_up=seam_correction.touch_up(warped[id], seams.sides[id]),
             displacement=moved[id][0],
         )
 
@@ -107,9 +120,9 @@ def compose(
     )
 
 
-def _cell_width(cameras: Iterable[Camera]) -> float:
-    """In photo pixels."""
+def _cell_widths(cameras: Iterable[Camera]) -> tuple[float, float]:
+    """In photo pixels: the usual one for photos of this size, and the one that their number allows."""
     areas = [camera.lens.width * camera.lens.height for camera in cameras]
     area = float(np.median(areas))
-    cells = min(float(np.clip(area / _CELL_AREA, *_CELLS_PER_PHOTO)), _MOST_CELLS / len(areas))
-    return max(1, math.sqrt(area / cells))
+    usual = max(1, math.sqrt(area / np.clip(area / _CELL_AREA, *_CELLS_PER_PHOTO)))
+    return usual, max(usual, math.sqrt(area * len(areas) / _MOST_CELLS))

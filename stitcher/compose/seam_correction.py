@@ -12,8 +12,7 @@ from stitcher.compose.warped_preview import WarpedPreview
 from stitcher.image import grid
 from stitcher.image.raster import Raster
 from stitcher.image.tone import PEDESTAL
-from stitcher.model.view import View
-from stitcher.runtime.arrays import Floats, Integers, Mask
+from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
 
 _FIELD_CELLS = 128  # along the diagonal
 _LEVELS = (3, 3, 2, 1, 0)  # see `fields.spread`
@@ -40,11 +39,9 @@ def seam_between(labels: Integers, a: int, b: int) -> Mask:
     return seam
 
 
-def sides_of(
-    a: WarpedPreview, b: WarpedPreview, labels: Integers, comparison: Comparison, scale: float
-) -> dict[int, SeamSide]:
-    """Both sides of the seam between two photos; `scale` is the small canvas's."""
-    shared, cell = a.covered & b.covered, a.camera.resolution / scale  # a cell's width in photo pixels
+def sides_of(a: WarpedPreview, b: WarpedPreview, labels: Integers, comparison: Comparison) -> dict[int, SeamSide]:
+    """Both sides of the seam between two photos."""
+    shared, cell = a.covered & b.covered, a.cell_width
     at = np.nonzero(seam_between(labels, a.id, b.id) & shared)
     if not len(at[0]):
         return {}
@@ -54,10 +51,7 @@ def sides_of(
         flow, flow_trust = comparison.flow.shifts[at], comparison.flow.trust[at] + _LEAST_TRUST
     trust = (1 - comparison.changed[at]) * cell / 2  # a seam is two cells wide
     ends = ((a, cells - flow / 2), (b, cells + flow / 2))
-    broad_a, broad_b = (
-        grid.sample(cv2.boxFilter(photo.colour, cv2.CV_32F, _COLOUR_WINDOW), seen).reshape(len(cells), -1)
-        for photo, seen in ends
-    )
+    broad_a, broad_b = (_local_mean(photo.colour, shared, seen) for photo, seen in ends)
     fine_a, fine_b = (grid.sample(photo.colour, seen).reshape(len(cells), -1) for photo, seen in ends)
     differences = np.abs(fine_a - broad_a - (fine_b - broad_b)).mean(1)
     half_step = np.log((broad_b + 255 * PEDESTAL) / (broad_a + 255 * PEDESTAL)) / 2
@@ -76,20 +70,31 @@ def sides_of(
     }
 
 
-def touch_up(view: View, sides: Sequence[SeamSide]) -> Raster | None:
+def _local_mean(colour: Pixels, shared: Mask, cells: Floats) -> Floats:
+    """(n, channels) around cells (n, 2). Only shared cells count, since an overlap may be thinner than the window."""
+    inside = shared.view(np.uint8)
+    sums, counts = (
+        grid.sample(cv2.boxFilter(values, cv2.CV_32F, _COLOUR_WINDOW), cells).reshape(len(cells), -1)
+        for values in (cv2.copyTo(colour, inside), inside)
+    )
+    own = grid.sample(colour, cells).reshape(len(cells), -1)  # stands in where flow leads out of the overlap
+    return np.asarray((sums + own * np.float32(1e-3)) / (counts + 1e-3))
+
+
+def touch_up(photo: WarpedPreview, sides: Sequence[SeamSide]) -> Raster | None:
     if not sides:
         return None
-    field = _spread(view, [(side.places, side.log_gains, side.colour_trust) for side in sides])
+    field = _spread(photo, [(side.places, side.log_gains, side.colour_trust) for side in sides])
     return replace(field, pixels=np.exp(field.pixels))
 
 
-def displacement(view: View, sides: Sequence[SeamSide]) -> Raster | None:
+def displacement(photo: WarpedPreview, sides: Sequence[SeamSide]) -> Raster | None:
     if not any(side.shifts.any() for side in sides):
         return None
-    return _spread(view, [(side.places, side.shifts, side.shift_trust) for side in sides])
+    return _spread(photo, [(side.places, side.shifts, side.shift_trust) for side in sides])
 
 
-def _spread(view: View, samples: Sequence[tuple[Floats, Floats, Floats]]) -> Raster:
-    points = field_points(view, _FIELD_CELLS)
+def _spread(photo: WarpedPreview, samples: Sequence[tuple[Floats, Floats, Floats]]) -> Raster:
+    points = field_points(photo, _FIELD_CELLS)
     places, values, trust = map(np.concatenate, zip(*samples, strict=True))
     return as_field(points, spread(points, places, values, trust, _LEVELS))

@@ -18,7 +18,7 @@ from stitcher.compose.warped_preview import Overlap, WarpedPreview, WrappedGrid
 from stitcher.geometry.box import Box
 from stitcher.geometry.canvas import Canvas
 from stitcher.image import grid
-from stitcher.model.alignment import Alignment, Preview
+from stitcher.model.alignment import Alignment
 from stitcher.runtime.arrays import Floats, Integers, Mask
 from stitcher.runtime.workers import Workers
 
@@ -46,11 +46,10 @@ class Seams:
         return float(np.concatenate(differences).mean()) if differences else 0
 
 
-def parallax_test(alignment: Alignment, previews: Mapping[int, Preview]) -> Callable[[Overlap], bool]:
+def parallax_test(alignment: Alignment, preview_steps: Mapping[int, float]) -> Callable[[Overlap], bool]:
     """Where the cameras fit to a fraction of a pixel, optical flow would add only its own noise."""
     misfits = {
-        link.key: float(np.percentile(alignment.errors(link), 95)) / previews[link.b].grey.step
-        for link in alignment.links
+        link.key: float(np.percentile(alignment.errors(link), 95)) / preview_steps[link.b] for link in alignment.links
     }
     usual = float(np.median(list(misfits.values()))) if misfits else 0
     return lambda overlap: max(usual, misfits.get((overlap.a, overlap.b), 0)) > _VISIBLE_ERROR
@@ -81,7 +80,7 @@ def find_seams(
         part, comparison = found
         labels = owners.read(part.box)
         plain.write(part.box, True, comparison.plain & ((labels == part.a) | (labels == part.b)))
-        return sides_of(*part.parts(warped), labels, comparison, small.scale)
+        return sides_of(*part.parts(warped), labels, comparison)
 
     neighbours = _with_seams(overlaps, owners)
     first = dict(zip(neighbours, workers.map(compared, neighbours, "Finding seams"), strict=True))

@@ -1,7 +1,7 @@
 """Photos drawn on the small canvas, and where they overlap there."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,22 +11,27 @@ from stitcher.geometry.canvas import Canvas
 from stitcher.image import grid
 from stitcher.image.filters import reduced, values_at
 from stitcher.image.footprint import MARGIN, footprint, photo_map
+from stitcher.image.raster import Raster
 from stitcher.model.alignment import Preview
+from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats, Mask, Pixels
 
 
-def covered_by(preview: Preview, camera: Camera, points: Floats) -> Mask:
+def covered_by(raster: Raster, camera: Camera, points: Floats) -> Mask:
     """Which points of a map fall on opaque pixels of the photo."""
-    covered, grey = camera.lens.shows(points), preview.grey
-    if grey.opaque is not None:
-        covered &= grid.sample(grey.opaque * np.uint8(255), grey.from_photo(points)) == 255
+    covered = camera.lens.shows(points)
+    if raster.opaque is not None:
+        covered &= grid.sample(raster.opaque * np.uint8(255), raster.from_photo(points)) == 255
     return covered
 
 
 @dataclass(frozen=True)
 class WarpedPreview:
-    preview: Preview
+    """Holds no preview, so its memory is bounded by the small canvas."""
+
+    view: View
     camera: Camera
+    scale: float  # of its canvas
     box: Box
     points: Floats  # see `photo_map`
     covered: Mask
@@ -35,15 +40,25 @@ class WarpedPreview:
     @classmethod
     def of(cls, preview: Preview, camera: Camera, canvas: Canvas) -> "WarpedPreview":
         box = footprint(camera, canvas)
-        if not canvas.is_closed:
-            box &= canvas.box.grown(MARGIN)
-        points = photo_map(camera, canvas, box)
-        source = reduced(preview.colour, camera.resolution / canvas.scale / preview.colour.step)
-        return cls(preview, camera, box, points, covered_by(preview, camera, points), values_at(source, points))
+        box = box if canvas.is_closed else box & canvas.box.grown(MARGIN)
+        points, colour = photo_map(camera, canvas, box), preview.colour
+        pixels = values_at(reduced(colour, camera.resolution / canvas.scale / colour.step), points)
+        return cls(preview.view, camera, canvas.scale, box, points, covered_by(preview.grey, camera, points), pixels)
+
+    def redrawn(self, colour: Raster, canvas: Canvas, box: Box) -> "WarpedPreview":
+        """The same photo on a box of a finer canvas, with no smoothing against aliasing."""
+        points = photo_map(self.camera, canvas, box)
+        covered = covered_by(colour, self.camera, points)
+        return WarpedPreview(self.view, self.camera, canvas.scale, box, points, covered, values_at(colour, points))
 
     @property
     def id(self) -> int:
-        return self.preview.view.id
+        return self.view.id
+
+    @property
+    def cell_width(self) -> float:
+        """In photo pixels."""
+        return self.camera.resolution / self.scale
 
     def centrality(self) -> Floats:
         """1 at the photo's centre, and 0 at its edge and beyond."""
@@ -54,7 +69,7 @@ class WarpedPreview:
     def part(self, box: Box, wrap_offset: int = 0) -> "WarpedPreview":
         """What lies in `box` once the photo is shifted by `wrap_offset`."""
         cut = box.within(self.box.moved(wrap_offset, 0))
-        return WarpedPreview(self.preview, self.camera, box, self.points[cut], self.covered[cut], self.colour[cut])
+        return replace(self, box=box, points=self.points[cut], covered=self.covered[cut], colour=self.colour[cut])
 
 
 @dataclass(frozen=True)
@@ -69,15 +84,15 @@ class Overlap:
 
 
 def overlaps_of(warped: Sequence[WarpedPreview], canvas: Canvas) -> list[Overlap]:
-    """Where the boxes of two warped meet, with a < b. Two photos may meet twice on a closed canvas."""
-    boxes = np.array([photo.box for photo in warped])
+    """Where the boxes of two photos meet, with a < b. Two photos may meet twice on a closed canvas."""
+    left, top, right, bottom = np.array([photo.box for photo in warped]).T.copy()
     overlaps = []
-    for wrap_offset in canvas.wrap_offsets:
-        moved = boxes + np.array([wrap_offset, 0, wrap_offset, 0])
-        sizes = np.minimum(boxes[:, None, 2:], moved[:, 2:]) - np.maximum(boxes[:, None, :2], moved[:, :2])
-        for first, second in np.argwhere(np.triu(sizes.min(-1) >= 2 * MARGIN, 1)):
-            a, b = warped[first], warped[second]
-            overlaps.append(Overlap(a.id, b.id, wrap_offset, a.box & b.box.moved(wrap_offset, 0)))
+    for offset in canvas.wrap_offsets:
+        for later, a in enumerate(warped, 1):
+            widths = np.minimum(a.box.right, right[later:] + offset) - np.maximum(a.box.left, left[later:] + offset)
+            heights = np.minimum(a.box.bottom, bottom[later:]) - np.maximum(a.box.top, top[later:])
+            for k in (later + np.flatnonzero(np.minimum(widths, heights) >= 2 * MARGIN)).tolist():
+                overlaps.append(Overlap(a.id, warped[k].id, offset, a.box & warped[k].box.moved(offset, 0)))
     return overlaps
 
 

@@ -49,6 +49,10 @@ class Canvas:
         cells = self.box.reduced(factor)
         return Canvas(self.projection, self.scale / factor, (x, y), cells.width, cells.height)
 
+    def enlarged(self, factor: int) -> "Canvas":
+        x, y = ((value + 0.5) * factor - 0.5 for value in self.centre)
+        return Canvas(self.projection, self.scale * factor, (x, y), self.width * factor, self.height * factor)
+
     def corners(self, box: Box) -> Floats:
         """The low and the high corner (2, 2) of a box of pixels, in the projection's plane."""
         corners: Floats = (np.reshape(box, (2, 2)) - 0.5 - self.centre) / self.scale

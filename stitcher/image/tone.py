@@ -8,17 +8,21 @@ from stitcher.runtime.arrays import Floats, Pixels
 # A touch-up multiplies a value's distance from this far below black, as a share of white. Measured in a highlight and
 # applied to a shadow beside it, a plain difference would be haze; the other way round, a plain ratio would be a stain.
 PEDESTAL = 0.25
+_DEPTHS = {"B": cv2.CV_8U, "H": cv2.CV_16U, "f": cv2.CV_32F}  # OpenCV's, by numpy's type code
+
+
+def white_of(dtype: np.dtype[np.generic]) -> float:
+    return 1.0 if dtype.kind == "f" else np.iinfo(dtype.name).max
 
 
 def scale(pixels: Pixels, gain: Floats) -> None:
     """Multiplies in place, by a float32 gain of the same shape."""
-    cv2.multiply(pixels, gain, dst=pixels, dtype=cv2.CV_8U if pixels.dtype == np.uint8 else cv2.CV_16U)
+    cv2.multiply(pixels, gain, dst=pixels, dtype=_DEPTHS[pixels.dtype.char])
 
 
 def touch_up(pixels: Pixels, gain: Floats, lift: Floats) -> None:
     """Multiplies and adds in place, with one rounding."""
-    depth = cv2.CV_8U if pixels.dtype == np.uint8 else cv2.CV_16U
-    cv2.add(cv2.multiply(pixels, gain, dtype=cv2.CV_32F), lift, dst=pixels, dtype=depth)
+    cv2.add(cv2.multiply(pixels, gain, dtype=cv2.CV_32F), lift, dst=pixels, dtype=_DEPTHS[pixels.dtype.char])
 
 
 def expose(pixels: Pixels, gain: Floats, keeps_white: bool) -> None:
@@ -36,6 +40,8 @@ def expose(pixels: Pixels, gain: Floats, keeps_white: bool) -> None:
 
 def rolls_off(pixels: Pixels, gain: Floats, keeps_white: bool) -> bool:
     """Whether `expose` could differ from `scale`, by the brightest pixel and the extremes of the gain."""
+    if pixels.dtype == np.float32:  # floats do not clip
+        return False
     peak = int(pixels.max()) / np.iinfo(pixels.dtype).max
     least, most = 1 - peak * float(gain.max()), 1 - peak * float(gain.min())
     return bool(least < (1 - peak) / 2 or (keeps_white and most > (1 - peak) * 2))

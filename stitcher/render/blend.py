@@ -67,4 +67,5 @@ def _weight(warp: Warp, box: Box) -> Floats:
 def _mixed(first: Pixels, second: Pixels, first_weight: Floats, second_weight: Floats) -> Pixels:
     if first.dtype == np.uint8:
         return cv2.blendLinear(first, second, first_weight, second_weight)
-    return np.rint(cv2.blendLinear(first.astype(np.float32), second.astype(np.float32), first_weight, second_weight))
+    mixed = cv2.blendLinear(first.astype(np.float32), second.astype(np.float32), first_weight, second_weight)
+    return mixed if first.dtype == np.float32 else np.rint(mixed)

@@ -5,16 +5,20 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from stitcher.geometry.box import Box
+from stitcher.geometry.canvas import Canvas
+from stitcher.geometry.projection import SPHERICAL
 from stitcher.image import grid
 from stitcher.image.footprint import footprint, photo_map
+from stitcher.image.tone import white_of
 from stitcher.model.plan import Layer, Plan
-from stitcher.model.view import PixelFormat
+from stitcher.model.view import Picture, PixelFormat, Sphere
 from stitcher.render.blend import blend
-from stitcher.render.warp import Placement, Reader, Warp
+from stitcher.render.warp import Placement, Reader, Warp, channel_groups, working_type
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.workers import Workers, streamed
 
@@ -24,34 +28,54 @@ _STRIPS_AHEAD = 4  # of the encoder, so that the workers do not wait when it fal
 _DRAWN_PER_READ = 0.4  # pixels drawn in the time that one is decoded
 _MOST_BYTES = 600_000_000  # of photos in memory at once
 
+T = TypeVar("T")
+Sink = Callable[[Picture], T]  # pulls a picture's strips: into an encoder, or into an array
 _Task = Callable[[], Pixels | None]  # gives a strip if it is that strip's last
-_Loader = Callable[[Placement], Future[Warp | None]]
+_Loader = Callable[[Placement], Future[list[Warp]]]
 
 
-def render(
-    plan: Plan, format: PixelFormat, read: Reader, workers: Workers, alpha: bool
-) -> Generator[Pixels, None, None]:
-    """Strips (rows, width, channels) from the top down."""
-    canvas = plan.canvas
-    ahead = max(-(-canvas.width // TILE[0]) * _STRIPS_AHEAD, 3 * workers.jobs)
-    with workers.pool() as pool:
-        tasks = _tasks(plan, format, lambda each: pool.submit(Warp.of, each, plan, read), alpha)
-        strips = (strip for strip in streamed(pool, lambda task: task(), tasks, ahead) if strip is not None)
-        yield from workers.counted(strips, "Rendering", -(-canvas.height // TILE[1]))
+def render(plan: Plan, box: Box, format: PixelFormat, read: Reader, workers: Workers) -> Picture:
+    """Any box of the plan's canvas. Nothing is read or drawn until a sink pulls the picture's strips."""
+
+    def strips(alpha: bool) -> Generator[Pixels, None, None]:
+        ahead = max(-(-box.width // TILE[0]) * _STRIPS_AHEAD, 3 * workers.jobs)
+        with workers.pool() as pool:
+            tasks = _tasks(plan, box, format, lambda each: pool.submit(Warp.of, each, plan, read), alpha)
+            drawn = (strip for strip in streamed(pool, lambda task: task(), tasks, ahead) if strip is not None)
+            yield from workers.counted(drawn, "Rendering", -(-box.height // TILE[1]))
+
+    has_gaps = plan.has_gaps or box & plan.canvas.box != box
+    return Picture(box.width, box.height, format, strips, has_gaps, plan.scale, _sphere(plan.canvas.cropped(box)))
 
 
-def _tasks(plan: Plan, format: PixelFormat, load: _Loader, alpha: bool) -> Iterator[_Task]:
+def as_array(picture: Picture, alpha: bool = False) -> Pixels:
+    """The sink that keeps the pixels: (height, width, channels), or (height, width) for one channel."""
+    format = picture.format
+    pixels, top = np.empty((picture.height, picture.width, format.channels + alpha), format.dtype), 0
+    for strip in picture.strips(alpha):
+        pixels[top : top + len(strip)] = format.at_own_scale(strip)
+        top += len(strip)
+    return pixels[..., 0] if pixels.shape[2] == 1 else pixels
+
+
+def _sphere(canvas: Canvas) -> Sphere | None:
+    if canvas.projection.name != SPHERICAL.name:
+        return None
+    height, (x, y) = round(np.pi * canvas.scale), canvas.centre
+    return Sphere(2 * height, height, round(height - 0.5 - x), round((height - 1) / 2 - y))
+
+
+def _tasks(plan: Plan, whole: Box, format: PixelFormat, load: _Loader, alpha: bool) -> Iterator[_Task]:
     """Tasks start in this order, so a tile waits only for photos that are being read already."""
-    whole = plan.canvas.box
-    waiting = _banded([each for layer in plan.layers for each in _placements(layer, plan)], format)
-    due = [(_first_row(each, whole.width), each) for each in waiting]
-    in_use: list[tuple[Box, Future[Warp | None]]] = []
-    for top in range(0, whole.height, TILE[1]):
-        row = Box(0, top, whole.width, top + TILE[1]) & whole
+    waiting = _banded([each for layer in plan.layers for each in _placements(layer, plan, whole)], format)
+    due = [(max(whole.top, _first_row(each, whole.width)), each) for each in waiting]
+    in_use: list[tuple[Box, Future[list[Warp]]]] = []
+    for top in range(whole.top, whole.bottom, TILE[1]):
+        row = whole & whole._replace(top=top, bottom=top + TILE[1])
         in_use = [(box, warp) for box, warp in in_use if box.bottom > top]
         in_use += [(each.box, load(each)) for start, each in due if top <= start < row.bottom]
         strip = np.empty((row.height, row.width, format.channels + alpha), format.dtype)
-        for left in range(0, row.width, TILE[0]):
+        for left in range(row.left, row.right, TILE[0]):
             tile = Box(left, row.top, left + TILE[0], row.bottom) & row
             warps = [warp for box, warp in in_use if (box & tile).area]
             yield partial(_draw, tile, warps, strip[tile.within(row)], alpha)
@@ -61,14 +85,14 @@ def _tasks(plan: Plan, format: PixelFormat, load: _Loader, alpha: bool) -> Itera
 def _first_row(placement: Placement, width: int) -> float:
     """Where reading must begin, for the other workers to have tiles to draw until it is done."""
     lead = _DRAWN_PER_READ * placement.layer.view.box.area / width
-    return max(0, placement.box.top - min(lead, placement.box.height))
+    return placement.box.top - min(lead, placement.box.height)
 
 
-def _placements(layer: Layer, plan: Plan) -> Iterator[Placement]:
+def _placements(layer: Layer, plan: Plan, whole: Box) -> Iterator[Placement]:
     canvas, small = plan.canvas, plan.small
     all_around = layer.cells.left < 0 and layer.cells.right > small.width
     for wrap_offset in (0,) if all_around else small.wrap_offsets:
-        box = canvas.box_around(small.corners(layer.cells.moved(wrap_offset, 0))) & canvas.box
+        box = canvas.box_around(small.corners(layer.cells.moved(wrap_offset, 0))) & canvas.box & whole
         if layer.cells.area and box.area:
             yield Placement(layer, wrap_offset, box)
 
@@ -79,7 +103,8 @@ def _banded(placements: list[Placement], format: PixelFormat) -> list[Placement]
         np.array([(each.box.top, each.box.bottom, each.box.area) for each in placements]).reshape(-1, 3).T
     )
     changes = np.concatenate([area, -area])[np.argsort(np.concatenate([top, bottom + TILE[1]]))]
-    bands = max(1, math.ceil(changes.cumsum().max(initial=0) * format.bytes_per_pixel / _MOST_BYTES))
+    bytes_per_pixel = format.channels * np.dtype(working_type(format.dtype)).itemsize
+    bands = max(1, math.ceil(changes.cumsum().max(initial=0) * bytes_per_pixel / _MOST_BYTES))
     banded = []
     for each in placements:
         rows = max(TILE[1], math.ceil(each.box.height / bands))
@@ -88,18 +113,24 @@ def _banded(placements: list[Placement], format: PixelFormat) -> list[Placement]
     return banded
 
 
-def _draw(tile: Box, loading: list[Future[Warp | None]], out: Pixels, alpha: bool) -> None:
+def _draw(tile: Box, loading: list[Future[list[Warp]]], out: Pixels, alpha: bool) -> None:
     out[:] = 0  # here, so that it is in the cache for the drawing
-    colour = np.zeros_like(out[..., :-1]) if alpha else out
-    warps = [warp for future in loading if (warp := future.result())]
-    covered = blend(tile, warps, colour[..., 0] if colour.shape[2] == 1 else colour)
+    photos = [warps for future in loading if (warps := future.result())]
+    work, groups = working_type(out.dtype), channel_groups(out.shape[2] - alpha)
+    for k, group in enumerate(groups):
+        in_place = len(groups) == 1 and not alpha and work == out.dtype
+        pixels = out[..., group] if in_place else np.zeros(out[..., group].shape, work)
+        covered = blend(tile, [warps[k] for warps in photos], pixels)
+        if work != out.dtype and out.dtype.kind != "f":
+            pixels = np.rint(pixels, dtype=float).clip(np.iinfo(out.dtype).min, np.iinfo(out.dtype).max)
+        if not in_place:
+            out[..., group] = pixels
     if alpha:
-        out[..., :-1] = colour
-        out[..., -1] = np.iinfo(out.dtype).max * covered
+        out[..., -1] = white_of(out.dtype) * covered
 
 
 def single_layer(layer: Layer, plan: Plan) -> tuple[Box, Plan] | None:
-    """The pixels of the picture that a photo may cover, and its plan on those; None if there are none."""
+    """The pixels of the picture that a photo may cover, and a plan that shows it alone; None if there are none."""
     canvas, small = plan.canvas, plan.small
     cells = footprint(layer.camera, small)
     covered = layer.camera.lens.shows(photo_map(layer.camera, small, cells, layer.displacement))
@@ -113,4 +144,4 @@ def single_layer(layer: Layer, plan: Plan) -> tuple[Box, Plan] | None:
         return None
     place = parts[0]._replace(left=min(part.left for part in parts), right=max(part.right for part in parts))
     whole = replace(layer, cells=cells, weight=reached * np.uint8(255), fringe=reached)
-    return place, replace(plan, canvas=canvas.cropped(place), layers=(whole,), has_gaps=True)
+    return place, replace(plan, layers=(whole,), has_gaps=True)

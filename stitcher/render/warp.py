@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
 import numpy as np
+from numpy.typing import DTypeLike
 
 from stitcher.geometry.box import Box
 from stitcher.geometry.canvas import Canvas
@@ -18,7 +19,6 @@ from stitcher.model.plan import Layer, Plan
 from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats, Mask, Pixels
 
-_UNSEEN_LIFT = 0.25  # levels; less is lost in the rounding
 Reader = Callable[[View, int, Box], Raster]  # a box of a photo, reduced by a power of two
 
 _LINEAR_BACKWARD = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
@@ -26,7 +26,18 @@ _LONGEST_STEP = 12  # pixels; a map that is interpolated over more would lose ac
 _GAIN_CELLS = 2  # cells of the map of points along one cell of the gain map, which is smoother
 _OFF_SOURCE = -1e6  # where a map points for the pixels that need not be drawn
 _MOST_MINIFIED = 1.3  # photo pixels per canvas pixel; beyond it, interpolation alone would alias
+_UNSEEN_LIFT = 0.25  # levels of an integer type; less is lost in the rounding
 REACH = 3  # source pixels around a point that its value may depend on
+
+
+def channel_groups(channels: int) -> list[int | slice]:
+    """The channels that are drawn together. OpenCV is quick with three, and limited with other counts but one."""
+    return [slice(3)] if channels == 3 else list(range(channels))
+
+
+def working_type(dtype: DTypeLike) -> DTypeLike:
+    """The type in which samples are resampled and blended."""
+    return dtype if dtype in (np.uint8, np.uint16) else np.float32
 
 
 @dataclass(frozen=True)
@@ -38,14 +49,22 @@ class GainMap:
     gain: Floats
     touch_up: Floats
     keeps_white: bool
+    white: float
 
     @classmethod
-    def of(cls, layer: Layer, canvas: Canvas, box: Box, step: int) -> "GainMap":
+    def of(cls, layer: Layer, canvas: Canvas, box: Box, step: int, group: int | slice, white: float) -> "GainMap":
+        """For one group of channels. A field with one channel serves all."""
         cells = grid.cells_around(box, step)
         points = photo_map(layer.camera, canvas.reduced(step), cells, layer.displacement)
-        gain = values_at(layer.gain, points)
-        touch_up = values_at(layer.touch_up, points) if layer.touch_up else np.ones_like(gain)
-        return cls(step, cells, gain, touch_up, layer.keeps_white)
+
+        def sampled(field: Raster) -> Floats:
+            if field.pixels.ndim == 3:
+                return values_at(replace(field, pixels=field.pixels[..., group]), points)
+            return np.dstack([values_at(field, points)] * 3) if isinstance(group, slice) else values_at(field, points)
+
+        gain = sampled(layer.gain)
+        touch_up = sampled(layer.touch_up) if layer.touch_up else np.ones_like(gain)
+        return cls(step, cells, gain, touch_up, layer.keeps_white, white)
 
     def apply(self, box: Box, pixels: Pixels) -> None:
         """In place, with one multiplication where that gives the same result."""
@@ -55,12 +74,12 @@ class GainMap:
             return grid.enlarge(field, near, self.step, box)
 
         gain, touch_up = self.gain[near.within(self.cells)], self.touch_up[near.within(self.cells)]
-        lift = (touch_up - 1) * np.float32(tone.PEDESTAL * np.iinfo(pixels.dtype).max)
+        lift = (touch_up - 1) * np.float32(tone.PEDESTAL * self.white)
         if tone.rolls_off(pixels, gain, self.keeps_white):
             tone.expose(pixels, enlarged(gain), self.keeps_white)
         else:
             touch_up = touch_up * gain
-        if np.abs(lift).max() > _UNSEEN_LIFT:
+        if np.abs(lift).max() > (0 if pixels.dtype == np.float32 else _UNSEEN_LIFT):
             tone.touch_up(pixels, enlarged(touch_up), enlarged(lift))
         else:
             tone.scale(pixels, enlarged(touch_up))
@@ -77,7 +96,7 @@ class Placement:
 
 @dataclass(frozen=True, kw_only=True)
 class Warp:
-    """A placement with its pixels read, and its fields laid out on a coarse grid over the picture."""
+    """A placement with one or three of its channels read, and its fields laid out on a coarse grid over the picture."""
 
     layer: Layer
     source: Raster
@@ -92,8 +111,8 @@ class Warp:
     source_from_canvas: Floats | None  # if the map is a homography
 
     @classmethod
-    def of(cls, placement: Placement, plan: Plan, read: Reader) -> "Warp | None":
-        """None if nothing of the photo shows."""
+    def of(cls, placement: Placement, plan: Plan, read: Reader) -> "list[Warp]":
+        """One for each of `channel_groups`, or none if nothing of the photo shows."""
         canvas, small, layer = plan.canvas, plan.small, placement.layer
         step = min(max(1, round(canvas.scale / small.scale)), _LONGEST_STEP)
         coarse, cells, camera = canvas.reduced(step), grid.cells_around(placement.box, step), layer.camera
@@ -108,27 +127,34 @@ class Warp:
         minified, needed = camera.resolution / canvas.scale, grid.dilate(weight > 0, 1)
         used = _span(points, needed).grown(math.ceil(REACH * max(1, minified)))
         if not needed.any() or not (used := used & layer.view.box).area:
-            return None
-        source = read(layer.view, 1 << max(0, math.floor(math.log2(minified))), used)
-        if minified / source.step > _MOST_MINIFIED:
-            source = reduced(source, minified / source.step)
-        homography = None
-        if canvas.projection.name == "planar" and camera.lens.is_pinhole and not layer.displacement:
-            photo_from_canvas = camera.lens.matrix @ camera.camera_from_world @ np.linalg.inv(canvas.matrix)
-            homography = np.diag([1, 1, source.step]) @ _shift(*-np.array(source.origin)) @ photo_from_canvas
-        return cls(
-            layer=layer,
-            source=source,
-            box=placement.box,
-            step=step,
-            cells=cells,
-            points=source.from_photo(points),
-            needed=needed,
-            weight=weight,
-            fringe=fringe,
-            gain_map=GainMap.of(layer, canvas, placement.box, step * _GAIN_CELLS),
-            source_from_canvas=homography,
-        )
+            return []
+        photo = read(layer.view, 1 << max(0, math.floor(math.log2(minified))), used)
+        pixels, white = np.atleast_3d(photo.pixels), tone.white_of(photo.pixels.dtype)
+        is_homography = canvas.projection.name == "planar" and camera.lens.is_pinhole and not layer.displacement
+
+        def warp(group: int | slice) -> "Warp":
+            source = replace(photo, pixels=np.ascontiguousarray(pixels[..., group], working_type(pixels.dtype)))
+            if minified / source.step > _MOST_MINIFIED:
+                source = reduced(source, minified / source.step)
+            homography = None
+            if is_homography:
+                photo_from_canvas = camera.lens.matrix @ camera.camera_from_world @ np.linalg.inv(canvas.matrix)
+                homography = np.diag([1, 1, source.step]) @ _shift(*-np.array(source.origin)) @ photo_from_canvas
+            return cls(
+                layer=layer,
+                source=source,
+                box=placement.box,
+                step=step,
+                cells=cells,
+                points=source.from_photo(points),
+                needed=needed,
+                weight=weight,
+                fringe=fringe,
+                gain_map=GainMap.of(layer, canvas, placement.box, step * _GAIN_CELLS, group, white),
+                source_from_canvas=homography,
+            )
+
+        return [warp(group) for group in channel_groups(pixels.shape[2])]
 
     def draw(self, box: Box, pixels: Pixels) -> None:
         """What it leaves in the pixels that have no weight, or lie off the photo, means nothing."""

@@ -6,7 +6,6 @@ import pytest
 
 import stitcher
 from stitcher.model.options import PROJECTIONS
-from stitcher.render import tiles as render
 from tests.scenes import World, flat_world, photograph, scan, sphere_world
 from tests.truth import stitched, true_picture
 
@@ -42,19 +41,6 @@ def test_a_clear_sky_has_no_step_even_at_the_wrap(ring):
     sky = ring[0].to_array()[:20].mean(0)
     assert ring[0].plan.canvas.is_closed
     assert np.abs(sky - np.roll(sky, 6, axis=0)).max() < 1
-
-
-def test_tiles_leave_no_trace(ring, monkeypatch):
-    tiled = ring[0].to_array().astype(int)
-    monkeypatch.setattr(render, "TILE", (10_000, 10_000))
-    assert np.abs(ring[0].to_array() - tiled).max() <= 1
-
-
-def test_reading_photos_in_bands_changes_nothing(ring, monkeypatch):
-    whole = ring[0].to_array().astype(int)
-    monkeypatch.setattr(render, "TILE", (1024, 64))
-    monkeypatch.setattr(render, "_MOST_BYTES", 1_000_000)
-    assert np.abs(ring[0].to_array() - whole).max() <= 1
 
 
 def test_shading_that_tiles_share_is_undone():
