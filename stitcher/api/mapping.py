@@ -5,10 +5,7 @@ import numpy as np
 from stitcher.geometry.canvas import Canvas
 from stitcher.geometry.rotation import unit
 from stitcher.model.plan import Layer
-from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Floats
-
-ndimage = lazy.module("scipy.ndimage")  # for two channels, cv2.remap rounds points to 1/32 of a cell
 
 _UNDOING_STEPS = 20  # each cuts the error by the displacement's slope, which is well under 1
 _SAME_RAY = 1e-3  # radians
@@ -35,9 +32,13 @@ def canvas_from_photo(points: Floats, layer: Layer, canvas: Canvas) -> Floats:
 def _displacement(points: Floats, layer: Layer) -> Floats:
     if not (field := layer.displacement):
         return np.zeros_like(points)
-    at = field.from_photo(np.nan_to_num(points)).reshape(-1, 2).T[::-1]
-    shifts = [ndimage.map_coordinates(field.pixels[..., axis], at, float, order=1, mode="nearest") for axis in (0, 1)]
-    return np.column_stack(shifts).reshape(points.shape)
+    # Bilinear by hand: cv2.remap rounds to 1/32 of a cell, and scipy takes longer to import than a small job runs.
+    last = np.subtract(field.pixels.shape[1::-1], 1)
+    at = field.from_photo(np.nan_to_num(points)).clip(0, last)
+    cells = np.minimum(at.astype(int), last - 1)
+    x, y, across, down = cells[..., 0], cells[..., 1], *np.split(at - cells, 2, axis=-1)
+    above, below = (field.pixels[row, x] * (1 - across) + field.pixels[row, x + 1] * across for row in (y, y + 1))
+    return np.asarray(above * (1 - down) + below * down)
 
 
 def _if_same(points: Floats, rays: Floats, rays_back: Floats) -> Floats:

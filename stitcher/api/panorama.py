@@ -1,7 +1,7 @@
 """A stitched panorama. Its pixels are rendered on demand."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from stitcher.api import mapping
 from stitcher.api.cache import ImageCache
-from stitcher.api.results import describe_alignment
+from stitcher.api.results import describe_geometry, layers_as_given
 from stitcher.geometry.box import Box
 from stitcher.io.inputs import identity
 from stitcher.io.write import check_output, check_project_output, write_picture
@@ -38,7 +38,7 @@ class Panorama:
     cache: ImageCache
     alignment: Alignment
     plan: Plan
-    left_out: list[LeftOut]
+    omitted: list[LeftOut]  # with the ids of `cache` and `alignment`, which `left_out` hides
     workers: Workers
     stopwatch: Stopwatch
     other_inputs: list[Path] = field(default_factory=list)  # a project or a mask: like a photo, never overwritten
@@ -46,7 +46,13 @@ class Panorama:
 
     @property
     def photos(self) -> list[View]:
-        return [self.cache.photos[photo] for photo in self.alignment.cameras]
+        """In the order given. To users, a photo's `id` is its index in that order."""
+        return [_as_given(layer.view) for layer in layers_as_given(self.plan)]
+
+    @property
+    def left_out(self) -> list[LeftOut]:
+        omitted = (replace(each, photo=_as_given(each.photo)) for each in self.omitted)
+        return sorted(omitted, key=lambda each: each.photo.id)
 
     @property
     def width(self) -> int:
@@ -69,7 +75,7 @@ class Panorama:
         check_whole("quality", quality, *QUALITIES)
         check_output(path, self._inputs(), force)
         write = partial(write_picture, path, quality=quality, strip_metadata=strip_metadata, workers=self.workers)
-        self._draw(partial(write, photos=self.photos))
+        self._draw(partial(write, photos=[layer.view for layer in self.plan.layers]))
 
     def save_project(self, path: str | os.PathLike[str], force: bool = False) -> None:
         """Writes a Hugin project, which can serve as a template too."""
@@ -79,7 +85,7 @@ class Panorama:
     def save_layers(self, folder: str | os.PathLike[str], force: bool = False) -> list[Path]:
         """Writes each photo that shows, warped, as a TIFF with alpha and a position. Gives their paths."""
         layer_files.check_layers_output(Path(folder), self._inputs(), force)
-        parts = (single_layer(layer, self.plan) for layer in self.plan.layers)
+        parts = (single_layer(layer, self.plan) for layer in layers_as_given(self.plan))
         layers = ((k, part[0], self._render(part[1], part[0])) for k, part in enumerate(parts) if part)
         with self.stopwatch.stage("layers"):
             return layer_files.write_layers(Path(folder), layers, self.plan.canvas.box, self.workers)
@@ -105,7 +111,7 @@ class Panorama:
             "seam_error": round(self.plan.seam_error, 2),
             "notes": self.notes,
             "seconds": {stage: round(seconds, 3) for stage, seconds in self.stopwatch.seconds.items()},
-            **describe_alignment(self.alignment, self.cache.photos),
+            **describe_geometry(self.alignment, self.plan),
         }
 
     def _inputs(self) -> list[str]:
@@ -128,6 +134,10 @@ class Panorama:
 
     def _render(self, plan: Plan, box: Box) -> Picture:
         return render(plan, box, self.cache.format, self.cache.read, self.workers)
+
+
+def _as_given(view: View) -> View:
+    return replace(view, id=view.index)
 
 
 def _points(points: ArrayLike) -> Floats:

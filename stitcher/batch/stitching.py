@@ -101,7 +101,7 @@ class StitchingJob:
 
 
 def _without(survey: Survey, panorama: Panorama) -> Survey:
-    previews = {each.photo.id: survey.matcher.previews[each.photo.id] for each in panorama.left_out}
+    previews = {each.photo.id: survey.matcher.previews[each.photo.id] for each in panorama.omitted}
     matcher = Matcher(previews, survey.matcher.options, survey.matcher.workers)
     matcher.add(pair for pair in survey.matcher.pairs.values() if pair.a in previews and pair.b in previews)
-    return Survey(ImageCache([each.photo for each in panorama.left_out], keep=False), matcher, Stopwatch())
+    return Survey(ImageCache([each.photo for each in panorama.omitted], keep=False), matcher, Stopwatch())

@@ -30,7 +30,7 @@ _POSE_KEYS = ("p", "y", "r", "TrX", "TrY", "TrZ")  # in the order of a `Motion`'
 
 
 def write_project(path: Path, alignment: Alignment, plan: Plan) -> None:
-    layers = sorted(plan.layers, key=lambda layer: layer.view.id)
+    layers = sorted(plan.layers, key=lambda layer: layer.view.index)
     views = [layer.view for layer in layers]
     canvas, turn = _as_hugin_frames(plan.canvas)
     lines = [

@@ -11,7 +11,7 @@ import jinja2
 from stitcher import __version__
 from stitcher.api.panorama import Panorama
 from stitcher.api.pipeline import Survey
-from stitcher.api.results import Entry
+from stitcher.api.results import Entry, layers_as_given, pairs_as_given
 from stitcher.io.atomic import replacing
 from stitcher.model.alignment import Pair
 from stitcher.model.view import View
@@ -40,12 +40,12 @@ _TEMPLATES.filters["basename"] = os.path.basename
 def write_page(path: Path, result: Entry, panorama: Panorama | None, survey: Survey | None) -> None:
     """The page of one job, with as much as is known: a job that failed may have no panorama, or not even a survey."""
     source = survey or panorama
-    photos = source.cache.photos if source else {}
+    photos = dict(sorted(source.cache.photos.items(), key=lambda item: item[1].index)) if source else {}
     pairs = list(survey.matcher.pairs.values()) if survey else panorama.alignment.pairs if panorama else []
-    pairs = sorted(pairs, key=lambda pair: (bool(pair.rejection), pair.key))
+    pairs = sorted(pairs_as_given(pairs, photos), key=lambda pair: bool(pair.rejection))
     entry = next(iter(result["panoramas"]), None) or (panorama and panorama.describe())
     errors = {(pair["a"], pair["b"]): pair["error_px"] for pair in entry["pairs"]} if entry else {}
-    layers, view = panorama.plan.layers if panorama else [], None
+    view = None
     with suppress(StitchError):  # a photo that broke the rendering; the result names it
         view = panorama and _view(panorama)
     _write(
@@ -57,7 +57,6 @@ def write_page(path: Path, result: Entry, panorama: Panorama | None, survey: Sur
         photos=photos,
         uris=_photo_uris(photos, survey),
         ids={photo.name: id for id, photo in photos.items()},
-        gains={layer.view.id: [f"{gain:.2f}" for gain in layer.exposure.gains] for layer in layers},
         seconds=source.stopwatch.seconds if source else {},
         graph=_graph(photos, pairs) if pairs and len(photos) <= _MOST_NODES else None,
         pairs=[_pair(pair, photos, errors) for pair in pairs],
@@ -93,7 +92,7 @@ def _view(panorama: Panorama) -> Entry:
         "uri": pictures.panorama_uri(reduced),
         "factor": round(plan.scale / reduced.plan.scale),
         "seams": drawings.seams(plan),
-        "outlines": [(layer.view, drawings.outline(layer, plan.canvas)) for layer in plan.layers],
+        "outlines": [(layer.view, drawings.outline(layer, plan.canvas)) for layer in layers_as_given(plan)],
     }
 
 
