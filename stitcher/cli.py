@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,8 +19,20 @@ from stitcher.model.options import (
     QUALITIES,
     Options,
 )
+from stitcher.runtime import lazy
 from stitcher.runtime.process import prepare_for_work, run_and_leave
+from stitcher.runtime.progress import say
 from stitcher.summary import Summary
+
+if TYPE_CHECKING:
+    import logging
+
+    from stitcher.api import job
+    from stitcher.batch import api as batches
+    from stitcher.report import pages
+else:
+    logging = lazy.module("logging")
+    job, batches, pages = (lazy.module(f"stitcher.{name}") for name in ("api.job", "batch.api", "report.pages"))
 
 _BATCH_OUTPUT = "panoramas"
 _ANY_PATH = click.Path(readable=False)  # checked where it is opened, so that a bad file is a failure and not misuse
@@ -124,28 +136,26 @@ def main(batch: bool, as_json: bool, max_error: float | None, quiet: bool, verbo
             raise click.UsageError(f"--{name.replace('_', '-')} {'does not go with' if batch else 'needs'} --batch")
 
     if batch:
-        import logging
-
-        from stitcher.batch.api import stitch_batch
-
         if given["scheduler"]:
             logging.disable()  # Dask would log tracebacks of what the result says in a sentence
         given["format"] = given["format"] or FORMATS[0]
-        result = stitch_batch(
+        result = batches.stitch_batch(
             photos, _BATCH_OUTPUT if output is None else output, processes=True, **given, **vars(options)
         )
     else:
-        from stitcher.api.job import Outputs, run_job
-
         output = DEFAULT_OUTPUT if output is None else output
-        result = run_job(photos, options, Outputs(Path(output), **given))
+        result = job.run_job(photos, options, job.Outputs(Path(output), **given), lambda *page: pages.write_page(*page))
         for panorama in result["panoramas"]:
             panorama["output"] = output  # as it was typed
     summary = Summary(result, batch, max_error)
     for line in [*summary.problems(), *([] if quiet else summary.account(verbose))]:
-        click.echo(line, err=True)
+        say(line)
     if as_json:
-        click.echo(json.dumps(result))
+        try:
+            click.echo(json.dumps(result))
+        except OSError as error:
+            say(f"Error: The JSON cannot be printed ({error.strerror}). Check where standard output leads.")
+            sys.exit(1)
     sys.exit(summary.status)
 
 

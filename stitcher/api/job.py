@@ -1,21 +1,28 @@
 """One panorama, from the names that the user gave to the files that they asked for."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stitcher.api.pipeline import Survey, stitch_listed
 from stitcher.api.results import Entry, empty_result, failure, omission
+from stitcher.io.atomic import real
 from stitcher.io.inputs import list_inputs
-from stitcher.io.write import check_output, check_project_output
+from stitcher.io.write import check_output, check_project_output, check_report_output
 from stitcher.model.options import DEFAULT_QUALITY, Options
+from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.errors import StitchError
 
 if TYPE_CHECKING:
     from stitcher.api.panorama import Panorama
+    from stitcher.io import layers
+else:
+    layers = lazy.module("stitcher.io.layers")
+
+PageWriter = Callable[[Path, Entry, "Panorama | None", Survey | None], None]
 
 
 @dataclass(frozen=True)
@@ -27,32 +34,44 @@ class Outputs:
     report: Path | None = None
     project: Path | None = None
     layers: Path | None = None
+    protected: Sequence[str] = ()  # inputs of a batch's other jobs
 
 
-def run_job(photos: Sequence[str], options: Options, outputs: Outputs) -> Entry:
+def run_job(photos: Sequence[str], options: Options, outputs: Outputs, write_page: PageWriter) -> Entry:
     """The JSON result. A failure is a part of it, and the report is written all the same."""
     result, report, panorama = empty_result(), None, None
+    read: list[str | Pixels] = [*photos, *side_inputs(options)]
     surveys: list[Survey] = []
-    try:
+
+    @contextmanager
+    def attempt() -> Iterator[None]:
+        try:
+            yield
+        except StitchError as error:
+            result["failed"].append(failure(photos, error))
+        except MemoryError:
+            result["failed"].append(failure(photos, f"Memory ran out on {outputs.picture}. Try fewer --jobs."))
+
+    with attempt():
         if outputs.report:
-            check_report(outputs.report, [*photos, *side_inputs(options)], outputs.force)
+            check_report_output(outputs.report, read, outputs.force)
             report = outputs.report
-        inputs = list_inputs(photos, outputs.picture)
+        read += (inputs := list_inputs(photos, outputs.picture))
         check_outputs(outputs, [*inputs, *side_inputs(options)])
         panorama = stitch_listed(inputs, options, surveys.append)
         result["left_out"] = [omission(each.photo.name, each.reason) for each in panorama.left_out]
-        result["panoramas"].append(deliver(panorama, outputs))
-    except StitchError as error:
-        result["failed"].append(failure(photos, error))
-    except MemoryError:
-        result["failed"].append(failure(photos, f"Memory ran out on {outputs.picture}. Try fewer --jobs."))
+        result["panoramas"].append(entry := deliver(panorama, outputs))
+        if outputs.project:
+            with attempt():
+                panorama.save_project(outputs.project, force=outputs.force)
+                entry["project"] = str(outputs.project)
+        if outputs.layers:
+            entry["layers"] = [str(path) for path in panorama.save_layers(outputs.layers, force=outputs.force)]
+            entry |= panorama.describe()  # with the time that they took
     if report:
-        from stitcher.report.pages import write_page
-
-        try:
+        with attempt():
+            check_report_output(report, read, outputs.force)  # for a file that has arrived since
             write_page(report, result, panorama, surveys[0] if surveys else None)
-        except StitchError as error:
-            result["failed"].append(failure(photos, error))
     return result
 
 
@@ -63,36 +82,23 @@ def side_inputs(options: Options) -> list[str]:
 
 def check_outputs(outputs: Outputs, inputs: Sequence[str | Pixels]) -> None:
     """Raises, before any work is done, unless all that was asked for can be written without loss."""
+    inputs = [*inputs, *outputs.protected]
     check_output(outputs.picture, inputs, outputs.force)
     if outputs.report:
-        check_report(outputs.report, inputs, outputs.force)
+        check_report_output(outputs.report, inputs, outputs.force)
     if outputs.project:
         check_project_output(outputs.project, inputs, outputs.force)
     if outputs.layers:
-        from stitcher.io.layers import check_layers_output, is_layer
-
-        check_layers_output(outputs.layers, inputs, outputs.force)
-        if is_layer(outputs.picture, outputs.layers):
+        layers.check_layers_output(outputs.layers, inputs, outputs.force)
+        if layers.is_layer(outputs.picture, outputs.layers):
             raise StitchError(f"{outputs.picture} is a name that --layers uses. Choose another name with -o.")
     paths = [path for path in (outputs.picture, outputs.report, outputs.project, outputs.layers) if path]
-    places = [os.path.realpath(path) for path in paths]
+    places = [real(path) for path in paths]
     if twice := [path for path, place in zip(paths, places, strict=True) if places.count(place) > 1]:
         raise StitchError(f"{twice[0]} is named for two outputs. Give each a name of its own.")
 
 
-def check_report(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
-    from stitcher.report.file import check_report_output
-
-    check_report_output(path, inputs, force)
-
-
 def deliver(panorama: "Panorama", outputs: Outputs) -> Entry:
-    """Writes all but the report, and gives the panorama's entry in the result."""
+    """Writes the picture, and gives its entry in the result."""
     panorama.save(outputs.picture, quality=outputs.quality, strip_metadata=outputs.strip_metadata, force=outputs.force)
-    entry: Entry = {"output": str(outputs.picture), "state": "written"}
-    if outputs.project:
-        panorama.save_project(outputs.project, force=outputs.force)
-        entry["project"] = str(outputs.project)
-    if outputs.layers:
-        entry["layers"] = [str(path) for path in panorama.save_layers(outputs.layers, force=outputs.force)]
-    return entry | panorama.describe()
+    return {"output": str(outputs.picture), "state": "written"} | panorama.describe()

@@ -27,10 +27,10 @@ from stitcher.runtime.progress import Stopwatch
 from stitcher.runtime.workers import Workers
 
 if TYPE_CHECKING:
-    from stitcher.hugin import write as hugin
+    from stitcher.api import projects
     from stitcher.io import layers as layer_files
 else:
-    hugin, layer_files = lazy.module("stitcher.hugin.write"), lazy.module("stitcher.io.layers")
+    projects, layer_files = lazy.module("stitcher.api.projects"), lazy.module("stitcher.io.layers")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Panorama:
     def save_project(self, path: str | os.PathLike[str], force: bool = False) -> None:
         """Writes a Hugin project, which can serve as a template too."""
         check_project_output(Path(path), self._inputs(), force)
-        hugin.write_project(Path(path), self.alignment, self.plan)
+        projects.write_project(Path(path), self.alignment, self.plan)
 
     def save_layers(self, folder: str | os.PathLike[str], force: bool = False) -> list[Path]:
         """Writes each photo that shows, warped, as a TIFF with alpha and a position. Gives their paths."""

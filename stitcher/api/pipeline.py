@@ -117,9 +117,8 @@ def follow_template(photos: Sequence[View], options: Options) -> Panorama:
 
 def _follow(name: str, new_photos: Sequence[View] | None, options: Options) -> Panorama:
     from stitcher.api.panorama import Panorama
-    from stitcher.api.projects import check_shown, frame_of, unused
+    from stitcher.api.projects import check_shown, frame_of, read_project, unused
     from stitcher.compose.plan import compose
-    from stitcher.hugin.read import read_project
 
     project = read_project(name, new_photos)
     frame, photos = frame_of(project, options, name), masked(project.views, None if new_photos else options.mask)

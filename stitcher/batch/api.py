@@ -6,21 +6,30 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stitcher import __version__
-from stitcher.api.job import Outputs, check_report, side_inputs
+from stitcher.api.job import Outputs, side_inputs
 from stitcher.api.results import Entry, empty_result, failure
 from stitcher.batch.cluster import cluster_at
-from stitcher.batch.folders import walk
+from stitcher.batch.folders import Folder, walk
 from stitcher.batch.manifest import Manifest, digest, stamp
 from stitcher.batch.run import Batch
 from stitcher.batch.runners import Local, Runner
+from stitcher.io.atomic import locked, real, remove_abandoned
 from stitcher.io.encoders import encoder_for
 from stitcher.io.header import check_readable
+from stitcher.io.write import check_report_output
 from stitcher.model.options import DEFAULT_QUALITY, FORMATS, QUALITIES, Options, check_whole
+from stitcher.runtime import lazy
 from stitcher.runtime.errors import StitchError
+from stitcher.runtime.progress import say
 from stitcher.runtime.workers import Workers, usable_cores
+
+if TYPE_CHECKING:
+    from stitcher.report import pages
+else:
+    pages = lazy.module("stitcher.report.pages")
 
 Name = str | os.PathLike[str]
 
@@ -48,31 +57,35 @@ def stitch_batch(
     chosen, output, result = Options(**options), Path(output), empty_result()
     check_whole("quality", quality, *QUALITIES)
     outputs = Outputs(Path(f"panorama.{format}"), quality, strip_metadata, force, Path(report) if report else None)
-    index = None
+    index, inputs = None, side_inputs(chosen)
     try:
         if outputs.report:
-            if not dry_run and outputs.report.parent.resolve() == output.resolve():
+            if not dry_run and real(outputs.report.parent) == real(output):
                 _make(output)
-            check_report(outputs.report, side_inputs(chosen), force)
+            check_report_output(outputs.report, inputs, force)
             index = outputs.report
-        _run(roots, output, chosen, outputs, None if dry_run else scheduler, processes, dry_run, result)
+        encoder_for(outputs.picture)
+        for name in inputs:
+            check_readable(name, Path(name))
+        found = walk(roots)
+        inputs += (name for folder in found for name in folder.photos)
+        _run(found, output, chosen, outputs, None if dry_run else scheduler, processes, dry_run, result)
     except StitchError as error:
         result["failed"].append(failure(roots, error))
     for entry in result["panoramas"] + result["failed"]:
         entry.update({key: str(output / entry[key]) for key in ("output", "report") if key in entry})
     thumbnails = [panorama.pop("thumbnail", None) for panorama in result["panoramas"]]
     if index:
-        from stitcher.report.pages import write_index
-
         try:
-            write_index(index, result, thumbnails)
+            check_report_output(index, inputs, force)  # all inputs are known now, and a file may have arrived since
+            pages.write_index(index, result, thumbnails)
         except StitchError as error:
             result["failed"].append(failure([], error))
     return result
 
 
 def _run(
-    roots: Sequence[str],
+    folders: Sequence[Folder],
     output: Path,
     options: Options,
     outputs: Outputs,
@@ -81,10 +94,7 @@ def _run(
     dry_run: bool,
     result: Entry,
 ) -> None:
-    encoder_for(outputs.picture)
-    for name in side_inputs(options):
-        check_readable(name, Path(name))
-    folders, workers = walk(roots), Workers(options.jobs or usable_cores(), options.progress)
+    workers = Workers(options.jobs or usable_cores(), options.progress)
     threads, options = options.jobs, replace(options, jobs=None, progress=False)
     files = [stamp(name) for name in side_inputs(options)]
     written_as = outputs.picture.suffix, outputs.quality, outputs.strip_metadata, bool(outputs.report)
@@ -107,7 +117,10 @@ def _scratch(manifest: Manifest, dry_run: bool) -> Iterator[Path]:
     else:
         _make(manifest.output)
         _make(manifest.folder)
-        yield manifest.folder
+        with locked(manifest.folder, lambda: say(f"Waiting for another batch that writes to {manifest.output}.")):
+            remove_abandoned(manifest.output)  # even if nothing is left to write
+            remove_abandoned(manifest.folder)
+            yield manifest.folder
 
 
 def _make(folder: Path) -> None:

@@ -1,9 +1,12 @@
-"""Walks folder trees."""
+"""Walks folder trees, and finds the inputs that lie where a batch would write."""
 
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from stitcher.io.atomic import real
+from stitcher.io.encoders import tiles_of
 from stitcher.io.inputs import identity, photos_in, unlistable
 from stitcher.runtime.errors import StitchError
 
@@ -24,6 +27,23 @@ def walk(roots: Sequence[str]) -> list[Folder]:
     if not folders:
         raise StitchError(f"No photos were found in {', '.join(roots)}. Give a folder that holds some.")
     return folders
+
+
+def inputs_within(output: Path, inputs: Iterable[str]) -> dict[str, str]:
+    """By the name of an entry of the output folder, in lower case: an input that it is, leads to, or holds."""
+    try:
+        entries = list(output.iterdir())
+    except OSError:  # a dry run makes no folder
+        return {}
+    places = {real(name): name for name in inputs}
+    places |= {folder: name for path, name in places.items() for folder in path.parents}
+    held = {identity(place): name for place, name in places.items()}
+    found = {}
+    for entry in entries:
+        for place in [entry, tiles_of(real(entry))] if entry.suffix == ".dzi" else [entry]:
+            if name := held.get(identity(place)):
+                found[entry.name.casefold()] = name
+    return found
 
 
 def _check_root(root: str) -> None:

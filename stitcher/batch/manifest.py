@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +25,7 @@ class Manifest:
         return self.output / ".stitch"
 
     def fingerprint(self, photos: Iterable[View]) -> str:
-        return digest(self.settings, [(photo.name, stamp(str(photo.path))) for photo in photos])
+        return digest(self.settings, sorted((photo.name, stamp(str(photo.path))) for photo in photos))
 
     def read(self, key: str) -> Entry:
         """Empty if there is no such record, or it cannot be used."""
@@ -49,16 +49,14 @@ class Manifest:
         stamps = {file.name: stamp(file) for file in files}
         self.write(name, record | {"owner": _owner(photos), "fingerprint": self.fingerprint(photos), "files": stamps})
 
-    def claim(self, photos: Sequence[View], claimed: set[str]) -> str:
-        """A panorama's name: that of its folder and its first photo, and a code if another panorama has that name."""
-        first, owner = Path(os.path.normpath(str(photos[0].path))), _owner(photos)
+    def name_for(self, photos: Sequence[View], taken: Container[str]) -> str:
+        """A panorama's name: that of its folder and its first photo, and a code if that is taken, now or earlier."""
+        first, owner = Path(os.path.normpath(str(first_of(photos).path))), _owner(photos)
         parts = (re.sub(r"[^\w-]+", "-", part)[:_LONGEST_PART].strip("-") for part in (first.parent.name, first.stem))
         name = "_".join(filter(None, parts)) or "panorama"
         coded = f"{name}.{owner[:8]}"
-        if name.casefold() in claimed or self.read(name).get("owner", owner) != owner or self.read(coded):
-            name = coded
-        claimed.add(name.casefold())
-        return name
+        is_taken = name.casefold() in taken or self.read(name).get("owner", owner) != owner
+        return coded if is_taken or self.read(coded) else name
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key.casefold()}.json"  # some file systems ignore case
@@ -77,7 +75,12 @@ def digest(*values: object) -> str:
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:24]
 
 
+def first_of(photos: Iterable[View]) -> View:
+    """In the natural order of their folder."""
+    return min(photos, key=lambda photo: photo.index)
+
+
 def _owner(photos: Sequence[View]) -> str:
     """The time tells apart two memory cards that were mounted at one place. Two links to one photo differ too."""
-    first = Path(str(photos[0].path))
-    return digest(str(first.parent.resolve() / first.name), photos[0].taken)
+    path = Path(str((first := first_of(photos)).path))
+    return digest(str(path.parent.resolve() / path.name), first.taken)

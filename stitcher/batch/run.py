@@ -2,17 +2,17 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from stitcher.api.job import Outputs
+from stitcher.api.job import Outputs, side_inputs
 from stitcher.api.results import Entry, empty_result, failure, unreadable
-from stitcher.batch.folders import Folder
+from stitcher.batch.folders import Folder, inputs_within
 from stitcher.batch.grouping import Group, Sorting, SortingJob
-from stitcher.batch.manifest import Manifest, digest
+from stitcher.batch.manifest import Manifest, digest, first_of
 from stitcher.batch.runners import Runner
 from stitcher.batch.stitching import StitchingJob
 from stitcher.io.header import open_photo
@@ -43,15 +43,20 @@ class Batch:
     options: Options
     outputs: Outputs
     manifest: Manifest
-    scratch: Path  # holds the shelves
+    scratch: Path  # holds the stores
     runner: Runner
     workers: Workers
     dry_run: bool
     result: Entry = field(default_factory=empty_result)
-    _claimed: set[str] = field(default_factory=set)
+    _taken: set[str] = field(init=False)  # names, in lower case
+    _inputs: Mapping[str, str] = field(init=False)  # see `inputs_within`
     _ticks: Iterator[int] = field(init=False)
 
     def run(self, folders: Sequence[Folder]) -> None:
+        inputs = [*(name for folder in folders for name in folder.photos), *side_inputs(self.options)]
+        self._inputs = inputs_within(self.manifest.output, inputs)
+        suffix = self.outputs.picture.suffix
+        self._taken = {name.removesuffix(suffix) for name in self._inputs if name.endswith(suffix)}
         steps = 2 * sum(len(folder.photos) for folder in folders)  # each photo is sorted, then stitched
         self._ticks = iter(self.workers.counted(range(steps), "Batch", steps))
         self._advance(1)  # shows the bar
@@ -89,7 +94,7 @@ class Batch:
         else:
             by_name, progress.left_out = {photo.name: photo for photo in photos}, record["left_out"]
             for group in ([by_name[name] for name in names] for names in record["groups"]):
-                if self.manifest.finished(self.manifest.claim(group, set()), group):
+                if self.manifest.finished(self.manifest.name_for(group, self._taken), group):
                     progress.groups.append(Group(group))
                 else:
                     progress.unsorted = sorted([*progress.unsorted, *group], key=lambda photo: photo.id)
@@ -106,7 +111,7 @@ class Batch:
             if not isinstance(sorting, Sorting):
                 self.result["failed"].append(failure((photo.name for photo in folder.unsorted), sorting))
                 continue
-            folder.groups = sorted(folder.groups + sorting.groups, key=lambda group: group.photos[0].id)
+            folder.groups = sorted(folder.groups + sorting.groups, key=lambda group: first_of(group.photos).index)
             folder.left_out += sorting.left_out
             if not self.dry_run:
                 groups = [[photo.name for photo in group.photos] for group in folder.groups]
@@ -121,7 +126,8 @@ class Batch:
         for folder in folders:
             self.result["left_out"] += folder.left_out
             for group in folder.groups:
-                name = self.manifest.claim(group.photos, self._claimed)
+                name = self.manifest.name_for(group.photos, self._taken)
+                self._taken.add(name.casefold())
                 results[name] = empty_result()
                 if record := self.manifest.finished(name, group.photos):
                     results[name] = record["result"]
@@ -131,18 +137,22 @@ class Batch:
                     photos, output = [photo.name for photo in group.photos], name + self.outputs.picture.suffix
                     results[name]["panoramas"].append({"output": output, "state": "planned", "photos": photos})
                 else:
-                    jobs.append(StitchingJob(group, name, folder.store, self.manifest, self.options, self.outputs))
+                    near = [input for entry, input in self._inputs.items() if entry.startswith(name.casefold())]
+                    outputs = replace(self.outputs, protected=near)
+                    jobs.append(StitchingJob(group, name, folder.store, self.manifest, self.options, outputs))
         self._advance(sum(len(folder.photos) for folder in folders) - sum(len(job.photos) for job in jobs))
-        for index, outcome in self.runner.run(jobs):
-            job = jobs[index]
-            self._advance(len(job.photos))
-            if isinstance(outcome, StitchError):
-                results[job.name]["failed"].append(failure((photo.name for photo in job.photos), outcome))
-            else:
-                results[job.name] = outcome
-        for result in results.values():
-            for part in ("panoramas", "left_out", "failed"):
-                self.result[part] += result[part]
+        try:
+            for index, outcome in self.runner.run(jobs):
+                job = jobs[index]
+                self._advance(len(job.photos))
+                if isinstance(outcome, StitchError):
+                    results[job.name]["failed"].append(failure((photo.name for photo in job.photos), outcome))
+                else:
+                    results[job.name] = outcome
+        finally:  # what was written counts, even if the runner gives out
+            for result in results.values():
+                for part in ("panoramas", "left_out", "failed"):
+                    self.result[part] += result[part]
 
     def _advance(self, steps: int) -> None:
         deque(islice(self._ticks, steps), maxlen=0)

@@ -1,16 +1,21 @@
 """What a batch's jobs are, and how they run on this machine."""
 
 import math
-from collections.abc import Iterator, Sequence
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
-from stitcher.batch.processes import in_processes
 from stitcher.model.view import View
 from stitcher.runtime.errors import StitchError
-from stitcher.runtime.workers import Workers
+from stitcher.runtime.process import prepare_for_work
+from stitcher.runtime.workers import Workers, starting_threads
 
 R = TypeVar("R", covariant=True)
 
@@ -52,7 +57,7 @@ class Local:
                 continue
             work, some = partial(attempt, Workers(math.ceil(cores / at_once))), [jobs[index] for index in indices]
             if self.may_spawn and len(some) >= _WORTH_PROCESSES:
-                results = in_processes(work, some, at_once)
+                results = _in_processes(work, some, at_once)
             else:
                 results = Workers(at_once).stream(work, some, len(some))
             with closing(results):
@@ -66,3 +71,33 @@ def attempt(workers: Workers, job: Job[R]) -> R | StitchError:
         return StitchError(str(error))  # without the traceback, which holds the job's pixels
     except Exception as error:  # whatever one panorama does, the others are to be stitched
         return StitchError(f"The job of {job.photos[0].name} broke off ({error!r}). Try its photos without --batch.")
+
+
+def _in_processes(
+    work: Callable[[Job[R]], R | StitchError], jobs: Sequence[Job[R]], count: int
+) -> Generator[R | StitchError, None, None]:
+    """The results in the order of the jobs."""
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)  # libvips cannot be forked
+    try:
+        with starting_threads():
+            futures = [pool.submit(work, job) for job in jobs]
+        for future in futures:
+            try:
+                yield future.result()
+            except BrokenExecutor:
+                yield StitchError("A worker process was killed, perhaps for its memory. Run again with fewer --jobs.")
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _follow_parent() -> None:
+    """Leaves Ctrl-C to the parent, and does not outlive one that is killed."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    prepare_for_work()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()

@@ -26,6 +26,7 @@ PROJECTIONS = {  # by the `f` of a `p` line, with the most degrees across that H
 }
 PLAIN_PANINI = (100, 0, 0)  # the `P` with which Hugin's general Panini is ours
 RECTILINEAR, CIRCULAR_FISHEYE, FULL_FRAME_FISHEYE = 0, 2, 3  # the `f` of an `i` line
+LENS_KEYS = ("v", "a", "b", "c", "d", "e", "g", "t", "Ra", "Rb", "Rc", "Rd", "Re", "Va", "Vb", "Vc", "Vd", "Vx", "Vy")
 POSITION_SIGNS = np.array([1, 1, -1])  # from TrX, TrY and TrZ to a camera's position
 
 
@@ -91,10 +92,10 @@ def stored_points(upright: Floats, view: View) -> Floats:
     return np.asarray(offsets @ upright_from_stored(view) + np.subtract(stored_size(view), 1) / 2)
 
 
-def turned(camera: Camera, turn: Floats) -> Camera:
-    """The camera of the same photo after its pixels were turned by quarters, by a 2 × 2 matrix."""
+def reoriented(camera: Camera, orientation: Floats) -> Camera:
+    """The camera of the same photo after its pixels were rotated by right angles, by a 2 × 2 matrix."""
     lens = camera.lens
-    width, height = np.abs(turn @ (lens.width, lens.height)).tolist()
-    x, y = (turn @ (lens.shift_x, lens.shift_y)).tolist()
-    rotation = np.vstack([turn @ camera.rotation[:2], camera.rotation[2]])
+    width, height = np.abs(orientation @ (lens.width, lens.height)).tolist()
+    x, y = (orientation @ (lens.shift_x, lens.shift_y)).tolist()
+    rotation = np.vstack([orientation @ camera.rotation[:2], camera.rotation[2]])
     return replace(camera, lens=lens._replace(width=width, height=height, shift_x=x, shift_y=y), rotation=rotation)

@@ -16,6 +16,7 @@ from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats
 
 EXCLUDE, _INCLUDE, _EXCLUDE_FROM_STACK, _INCLUDE_FROM_STACK, _EXCLUDE_FROM_LENS = range(5)  # the `t` of a `k` line
+_STACK_KEYS = ("j", "y", "p", "r")
 _CELLS = 500  # along a photo's diagonal: how finely a mask is carried over to other photos
 _GLANCE = 8  # cells between the points that tell whether two photos overlap at all
 _CENTRED = 1.5  # pixels; Hugin rounds a centred crop to whole ones
@@ -36,13 +37,13 @@ def hidden_parts(script: Script, views: dict[int, View], cameras: dict[int, Came
         k: [hugin.upright_points(part, view) for part in _cropped_off(script.images[k], cameras[k].lens)]
         for k, view in views.items()
     }
-    to_carry = []
+    lenses, stacks, to_carry = _linked_by(hugin.LENS_KEYS, script.images), _linked_by(_STACK_KEYS, script.images), []
     for line in script.masks:
         owner, kind = line.whole("i", high=len(script.images) - 1), line.whole("t", high=_EXCLUDE_FROM_LENS)
         if len(numbers := line.reals("p")) % 2 or len(numbers) < 2:
             raise line.error("p must be pairs of x and y")
         polygon = numbers.reshape(-1, 2)
-        lens, stack = (set(views) & _sharing(key, owner, script.images) for key in "vj")
+        lens, stack = (set(views) & group[owner] for group in (lenses, stacks))
         own = {owner} & set(views)
         for k in {EXCLUDE: own, _EXCLUDE_FROM_STACK: own, _EXCLUDE_FROM_LENS: lens}.get(kind, ()):
             hidden[k].append(hugin.upright_points(polygon, views[k]))
@@ -88,10 +89,16 @@ def _cropped_off(line: Line, lens: Lens) -> list[Floats]:
     return [half * (side, 1) + _centre(crop) for side in (1, -1)]
 
 
-def _sharing(key: str, image: int, images: Sequence[Line]) -> set[int]:
-    """The images whose `key` is linked with this one's."""
-    first = images[image].links.get(key, image)
-    return {k for k, line in enumerate(images) if line.links.get(key, k) == first}
+def _linked_by(keys: Sequence[str], images: Sequence[Line]) -> list[set[int]]:
+    """For each image, those that a chain of links joins with it. One linked variable is enough, as in Hugin."""
+    groups = [{k} for k in range(len(images))]
+    for k, line in enumerate(images):
+        for other in (line.links[key] for key in keys if key in line.links):
+            if (joined := groups[k]) is not groups[other]:
+                groups[other] |= joined
+                for member in joined:
+                    groups[member] = groups[other]
+    return groups
 
 
 def _carried(polygon: Floats, without: Sequence[Floats], source: Camera, target: Camera) -> list[Floats]:

@@ -1,10 +1,9 @@
-"""Reads a project, for its own photos or for new ones. What would give a wrong picture is an error."""
+"""Turns a project's lines into cameras and a canvas. What would give a wrong picture is an error."""
 
-import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -15,18 +14,20 @@ from stitcher.geometry.lens import Lens
 from stitcher.geometry.projection import PANINI, PLANAR, SPHERICAL
 from stitcher.hugin import conventions as hugin
 from stitcher.hugin import masks
-from stitcher.hugin.notes import notes_on
-from stitcher.hugin.syntax import Line, Script, read_script
-from stitcher.io.header import open_photo
+from stitcher.hugin.syntax import Line, Script
 from stitcher.model.alignment import Alignment, Matches, Pair
-from stitcher.model.options import MAX_PHOTOS
 from stitcher.model.view import View
-from stitcher.runtime.errors import StitchError
 
 _NARROWEST = 0.001  # degrees of view; a telescope's is a hundred times that
+_WIDEST_FISHEYE = 3600  # degrees across the frame, which may be far wider than the image circle
 _LARGEST_TERM = 10  # of the lens polynomial; real lenses stay under 1
 _FARTHEST = 10_000  # times the subject's distance: as far as the longest row of photos could take a camera
 _NEAREST_SUBJECT = 0.001  # as a share of its distance from the origin
+_NEUTRAL_PHOTOMETRY = dict.fromkeys(("Eev", "Vb", "Vc", "Vd"), 0) | {"Er": 1, "Eb": 1}
+_PANORAMA_KEYS = "f w h v S P k E R T n"
+_IMAGE_KEYS = "w h f v a b c d e g t y p r TrX TrY TrZ Tpy Tpp j S C n Eev Er Eb Ra Rb Rc Rd Re Rt Va Vb Vc Vd Vx Vy Vm"
+_OTHER_OUTPUT = re.compile(r"output(?!LDRBlended$)[LH]DR\w+")
+_SETTINGS = ("enblendOptions", "verdandiOptions", "edgeFillMode", "outputRangeCompression")  # off if empty or 0
 
 
 @dataclass(frozen=True)
@@ -39,35 +40,18 @@ class Project:
     notes: list[str]
 
 
-def read_project(name: str, new_photos: Sequence[View] | None = None) -> Project:
-    """`new_photos` take the place of the project's own, in order; its control points do not apply to them."""
-    script = read_script(name)
+def project_of(script: Script, photos: Mapping[int, View], switched_off: list[str]) -> Project:
+    """`photos` are by image number, which becomes their id."""
     canvas = _canvas(script.panorama)
     crop = script.panorama.box("S", canvas.box) & canvas.box
-    if len(script.images) > MAX_PHOTOS:
-        raise script.images[MAX_PHOTOS].error(f"this photo is over the limit of {MAX_PHOTOS:,}", "Stitch in parts.")
-    if new_photos is not None and len(new_photos) != len(script.images):
-        raise StitchError(
-            f"The template {name} is for {len(script.images)} photos, not {len(new_photos)}. "
-            "Give one for each of its cameras, in the same order."
-        )
-    lines = {k: line for k, line in enumerate(script.images) if not line.is_switched_off}
-    if not lines:
-        raise script.images[0].error("every photo is switched off", "Switch some on in Hugin's preview.")
-    opened = {k: new_photos[k] if new_photos else _photo(k, line) for k, line in lines.items()}
-    views = {k: _as_hugin_sees(view, lines[k]) for k, view in opened.items()}
-    cameras = {k: hugin.turned(_camera(line), hugin.upright_from_stored(views[k])) for k, line in lines.items()}
+    views = {k: _as_hugin_sees(replace(view, id=k), script.images[k]) for k, view in photos.items()}
+    cameras = {k: hugin.reoriented(_camera(script.images[k]), hugin.upright_from_stored(views[k])) for k in views}
     is_flat = canvas.projection is PLANAR and any(camera.position.any() for camera in cameras.values())
-    alignment = Alignment(
-        Motion.PERSPECTIVE if is_flat else Motion.ROTATION,
-        {views[k].id: camera for k, camera in cameras.items()},
-        [] if new_photos else _pairs(script, views, cameras),
-    )
+    alignment = Alignment(Motion.PERSPECTIVE if is_flat else Motion.ROTATION, cameras, _pairs(script, views, cameras))
     hidden = masks.hidden_parts(script, views, cameras)
-    mirrored = [view for view in opened.values() if hugin.is_mirrored(view)]
+    mirrored = [view for view in photos.values() if hugin.is_mirrored(view)]
     masked = [replace(view, hidden=(*view.hidden, *hidden[k])) for k, view in views.items()]
-    off = [new_photos[k].name if new_photos else _file(line) for k, line in enumerate(script.images) if k not in lines]
-    return Project(masked, off, alignment, canvas, crop, notes_on(script, mirrored))
+    return Project(masked, switched_off, alignment, canvas, crop, _notes(script, mirrored))
 
 
 def _canvas(line: Line) -> Canvas:
@@ -86,20 +70,6 @@ def _canvas(line: Line) -> Canvas:
         width += width % 2  # as Hugin does
     scale = width / hugin.span_of(projection, line.real("v", low=_NARROWEST, high=widest))
     return Canvas(projection, scale, ((width - 1) / 2, (height - 1) / 2), width, height)
-
-
-def _file(line: Line) -> str:
-    """A project from Windows parts its folders with backslashes."""
-    folder, name = Path(line.project).parent, line.text("n")
-    return str(folder / (name if os.path.lexists(folder / name) else name.replace("\\", "/")))
-
-
-def _photo(id: int, line: Line) -> View:
-    name = _file(line)
-    try:
-        return open_photo(id, name)
-    except StitchError as error:
-        raise StitchError(f"{line.project}, line {line.number}: {error}") from None
 
 
 def _as_hugin_sees(view: View, line: Line) -> View:
@@ -126,7 +96,7 @@ def _camera(line: Line) -> Camera:
     if line.real("g", 0) or line.real("t", 0):
         raise line.error("shear (g and t) is not supported", "In Hugin, set both to 0 and optimise again.")
     width, height, fisheye = line.whole("w"), line.whole("h"), kind != hugin.RECTILINEAR
-    degrees = line.real("v", low=_NARROWEST, high=360 if fisheye else hugin.WIDEST_PLANAR)
+    degrees = line.real("v", low=_NARROWEST, high=_WIDEST_FISHEYE if fisheye else hugin.WIDEST_PLANAR)
     focal = width / hugin.span_of(hugin.lens_projection(fisheye), degrees)
     a, b, c = (line.real(key, 0, -_LARGEST_TERM, _LARGEST_TERM) for key in "abc")
     if a + b + c >= 1:
@@ -159,3 +129,31 @@ def _pairs(script: Script, views: dict[int, View], cameras: dict[int, Camera]) -
         inliers = np.ones(len(points), bool)
         pairs.append(Pair(a, b, found_by="project", matches=points, inliers=inliers, points=points, b_from_a=b_from_a))
     return pairs
+
+
+def _notes(script: Script, mirrored: Sequence[View]) -> list[str]:
+    """Names what the project asks for and does not get, where the picture is still right without it."""
+    panorama, images = script.panorama, script.images
+    unknown = set(panorama.values) - set(_PANORAMA_KEYS.split())
+    unknown |= {key for line in images for key in line.values} - set(_IMAGE_KEYS.split())
+    settings = [
+        name
+        for name, value in script.settings.items()
+        if (_OTHER_OUTPUT.fullmatch(name) and value == "true") or (name in _SETTINGS and value not in ("", "0"))
+    ]
+    photometry = [line.real(key, plain) != plain for line in images for key, plain in _NEUTRAL_PHOTOMETRY.items()]
+    off = [str(k) for k, line in enumerate(images) if line.is_switched_off]
+    remarks = {
+        "exposure, white balance and vignetting are fitted anew, not taken from the project": (
+            any(photometry) or panorama.real("E", 0)
+        ),
+        "high dynamic range output is not supported; the picture has the photos' own range": panorama.whole("R", 0),
+        "stacks are not fused; each part of the picture comes from one photo": any("y" in i.links for i in images),
+        "interpolation is cubic, on the stored values, whatever the m line asks for": any(
+            line.whole("i", 0) or line.real("g", 1) != 1 for line in script.modes
+        ),
+        f"these settings have no effect: {', '.join(settings + sorted(unknown))}": settings or unknown,
+        f"these images are switched off, and left out: {', '.join(off)}": off,
+        f"as in Hugin, the mirroring in the EXIF of {', '.join(view.name for view in mirrored)} is ignored": mirrored,
+    }
+    return [f"{panorama.project}: {remark}." for remark, applies in remarks.items() if applies]

@@ -3,20 +3,18 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
 from stitcher.geometry.box import Box
-from stitcher.io.header import check_readable
-from stitcher.model.options import MAX_PROJECT_BYTES
 from stitcher.runtime.arrays import Floats
 from stitcher.runtime.errors import StitchError
 
 _LARGEST = 4_000_000  # of any number: twice the longest side of a canvas, which Hugin centres
 _KINDS = "pmivck"  # panorama, mode, image, variables to optimise, control point, mask
 _END = "*"
-_WORD = re.compile(r'([A-Za-z]++)(?:"([^"\0]*)"|([^\s"\0]+))(?:\s+|$)')
+# A name and its value. That of T, the output's pixel type, is letters or nothing.
+_WORD = re.compile(r'(T(?![a-z])|[A-Za-z]++(?=\S))(?:"([^"\0]*)"|([^\s"\0]*))(?:\s+|$)')
 
 
 @dataclass(frozen=True)
@@ -83,14 +81,6 @@ class Script:
     settings: dict[str, str]  # from the `#hugin_` comments
 
 
-def read_script(name: str) -> Script:
-    path = Path(name)
-    check_readable(name, path)
-    if path.stat().st_size > MAX_PROJECT_BYTES:
-        raise StitchError(f"{name} is over the limit of {MAX_PROJECT_BYTES // 10**6} MB for a project. Check its name.")
-    return parse(path.read_text("utf-8-sig", "surrogateescape"), name)
-
-
 def parse(text: str, name: str) -> Script:
     lines: defaultdict[str, list[Line]] = defaultdict(list)
     settings, remark = {}, ""
@@ -120,7 +110,7 @@ def _values(words: str, line: Line) -> dict[str, str]:
     while start < len(words):
         if not (word := _WORD.match(words, start)):
             raise line.error(f"{words[start:].split()[0][:20]!r} is not a name with a value")
-        values[word[1]], start = word[3] or word[2], word.end()
+        values[word[1]], start = word[2] or word[3] or "", word.end()
     return values
 
 

@@ -1,12 +1,12 @@
 """Writes a panorama as a project that Hugin renders to the same picture."""
 
 import math
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.polynomial.polynomial import polyfit, polyval
 
 from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera
@@ -14,9 +14,7 @@ from stitcher.geometry.canvas import Canvas
 from stitcher.geometry.projection import LITTLE_PLANET, PANINI, STEREOGRAPHIC
 from stitcher.hugin import conventions as hugin
 from stitcher.hugin.masks import EXCLUDE
-from stitcher.hugin.photometry import LINEAR_RESPONSE, photometry_of
-from stitcher.io.atomic import replacing
-from stitcher.io.signature import project_signature
+from stitcher.image import grid
 from stitcher.model.alignment import Alignment, Matches, Pair
 from stitcher.model.plan import Layer, Plan
 from stitcher.model.view import View
@@ -25,32 +23,32 @@ from stitcher.runtime.errors import StitchError
 
 _POINTS_PER_PAIR = 25  # enough for Hugin to fit a lens, and few enough to edit
 _STRAY = 3  # times a pair's median error; Hugin's optimiser is not robust to points beyond it
-_LENS_KEYS = ("v", "a", "b", "c", "d", "e", "g", "t", "Ra", "Rb", "Rc", "Rd", "Re", "Va", "Vb", "Vc", "Vd", "Vx", "Vy")
+_LINEAR_RESPONSE = 1  # the `Rt` of an `i` line
+_DECIMALS = 5  # of a gain: about a step of 16 bits
 _POSE_KEYS = ("p", "y", "r", "TrX", "TrY", "TrZ")  # in the order of a `Motion`'s freedoms
 
 
-def write_project(path: Path, alignment: Alignment, plan: Plan) -> None:
+def project_text(path: Path, alignment: Alignment, plan: Plan, refer_to: Callable[[Path], Path]) -> str:
+    """Its images are in the order given. `path` is for messages; `refer_to` gives a photo's path from the project."""
     layers = sorted(plan.layers, key=lambda layer: layer.view.index)
     views = [layer.view for layer in layers]
-    canvas, turn = _as_hugin_frames(plan.canvas)
+    canvas, rotation = _as_hugin_frames(plan.canvas)
     lines = [
         "# hugin project file",
         "#hugin_ptoversion 2",
         _panorama_line(canvas, path),
         "m i0",
-        *_image_lines(layers, turn, path),
+        *_image_lines(layers, [_name(view, path, refer_to) for view in views], rotation),
         *(f"v {_POSE_KEYS[free]}{k}" for k in range(1, len(views)) for free in alignment.motion.value),
         "v",
         *_point_lines(alignment, views),
         *_mask_lines(views),
     ]
-    body = ("\n".join(lines) + "\n").encode("utf-8", "surrogateescape")
-    with replacing(path) as draft:
-        draft.write_bytes(body + project_signature(body))
+    return "\n".join(lines) + "\n"
 
 
 def _as_hugin_frames(canvas: Canvas) -> tuple[Canvas, Floats]:
-    """The same pixels in a form that Hugin has, and the turn of the world that this takes."""
+    """The same pixels in a form that Hugin has, and the rotation of the world that this takes."""
     if canvas.projection.name == LITTLE_PLANET.name:
         return replace(canvas, projection=STEREOGRAPHIC), hugin.rotation_of(0, -90, 0)
     x, y = canvas.centre
@@ -77,18 +75,17 @@ def _panorama_line(canvas: Canvas, path: Path) -> str:
     return f'p f{kind} w{width} h{height} v{_number(degrees)}{shape} E0 R0 {_crop(crop)} n"TIFF_m c:LZW r:CROP"'
 
 
-def _image_lines(layers: Sequence[Layer], turn: Floats, path: Path) -> Iterator[str]:
+def _image_lines(layers: Sequence[Layer], names: Sequence[str], rotation: Floats) -> Iterator[str]:
     """Photos of one lens are linked, so that Hugin shows and optimises it as one."""
     lenses: dict[tuple[str, ...], tuple[int, dict[str, str]]] = {}
-    for k, layer in enumerate(layers):
-        view, name = layer.view, _name(layer.view, path)
-        camera = hugin.turned(layer.camera.in_world(turn), hugin.upright_from_stored(view).T)
-        values = dict.fromkeys(_LENS_KEYS, 0.0) | _geometry_of(camera) | photometry_of(layer)
+    for k, (layer, name) in enumerate(zip(layers, names, strict=True)):
+        camera = hugin.reoriented(layer.camera.in_world(rotation), hugin.upright_from_stored(layer.view).T)
+        values = dict.fromkeys(hugin.LENS_KEYS, 0.0) | _geometry_of(camera) | _photometry_of(layer)
         words = {key: _number(value) for key, value in values.items()}
         first, shared = lenses.setdefault(tuple(words[key] for key in "whfvabcde"), (k, dict(words)))
-        words |= {key: f"={first}" for key in _LENS_KEYS if first != k and words[key] == shared[key]}
+        words |= {key: f"={first}" for key in hugin.LENS_KEYS if first != k and words[key] == shared[key]}
         text = " ".join(key + words[key] for key in sorted(words, key=lambda key: key not in "whf"))
-        yield f'i {text} Vm5 Rt{LINEAR_RESPONSE}{_circle(camera)} n"{name}"'
+        yield f'i {text} Vm5 Rt{_LINEAR_RESPONSE}{_circle(camera)} n"{name}"'
 
 
 def _geometry_of(camera: Camera) -> dict[str, float]:
@@ -104,6 +101,24 @@ def _geometry_of(camera: Camera) -> dict[str, float]:
     }
 
 
+def _photometry_of(layer: Layer) -> dict[str, float]:
+    """The nearest that Hugin has: the round part of the lens's shading, and the mean of what is left of the gain.
+
+    With a linear response, Hugin's gain is 2^Eev / (Er, 1, Eb) / (1 + Vb·r² + Vc·r⁴ + Vd·r⁶); r is 1 in the corners.
+    """
+    radii2 = np.linspace(0, 1)
+    terms = polyfit(radii2, np.exp(-polyval(radii2, [0, *layer.exposure.shading[:3]])), 3)
+    terms /= terms[0]
+    field, lens = layer.gain, layer.camera.lens
+    points = field.to_photo(grid.cell_points(field.box))
+    shown = lens.shows(points)
+    radii2 = ((2 * points[shown] + 1 - (lens.width, lens.height)) ** 2).sum(-1) / lens.diagonal**2
+    rest = np.atleast_3d(field.pixels)[shown] * polyval(radii2, terms)[:, None]
+    red, green, blue = np.broadcast_to(rest.mean(0), 3)
+    values = (np.log2(green), green / red, green / blue, *terms)
+    return dict(zip(("Eev", "Er", "Eb", "Va", "Vb", "Vc", "Vd"), np.round(values, _DECIMALS).tolist(), strict=True))
+
+
 def _circle(camera: Camera) -> str:
     if not camera.lens.circle:
         return ""
@@ -112,7 +127,7 @@ def _circle(camera: Camera) -> str:
     return " " + _crop(Box.from_rect(left, top, side, side))
 
 
-def _name(view: View, path: Path) -> str:
+def _name(view: View, path: Path, refer_to: Callable[[Path], Path]) -> str:
     """The photo's path from the project's folder, if Hugin can take the photo."""
     if view.path is None:
         raise StitchError(f"{path} cannot refer to {view.name}, which is no file. Save the photos, and stitch those.")
@@ -120,7 +135,7 @@ def _name(view: View, path: Path) -> str:
         raise StitchError(
             f"{path} cannot hold {view.name}, which its EXIF mirrors. Save an upright copy, and use that."
         )
-    name = Path(os.path.relpath(view.path.parent.resolve() / view.path.name, path.parent.resolve())).as_posix()
+    name = refer_to(view.path).as_posix()
     if any(character in name for character in '"\r\n'):
         raise StitchError(f"{path} cannot hold the name {name!r}, with its quotation mark or line break. Rename it.")
     return name

@@ -1,50 +1,147 @@
-"""Makes a file appear whole or not at all."""
+"""Makes files appear whole or not at all, and never in place of one that arrived in the meantime.
+
+Drafts lie in a hidden folder beside their destination. It is locked while its writer lives, so that the next writer can
+tell, and remove, what a killed one left.
+"""
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import locket  # filelock would take 15 ms to import, in every run
 
 from stitcher.io import vips
 from stitcher.runtime.errors import StitchError
 
+_STAGE, _DRAFTS, _LOCK = ".stitch-", "drafts", "lock"
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *folders: Path) -> Iterator[Path]:
     """Yields a path to write, which replaces `path` if the block ends well. If not, nothing changes or is left.
 
-    The draft lies in a hidden folder of its own. A folder made beside it there replaces its namesake beside `path`.
+    A folder that is made beside the draft replaces its namesake among `folders`.
     """
-    final = Path(os.path.realpath(path))  # write through a link, as a plain open would
-    stage = final.with_name(f".stitch-{os.urandom(6).hex()}")
+    with drafting(path, [real(path), *folders]) as draft_of:
+        yield draft_of(path)
+
+
+@contextmanager
+def drafting(name: Path, replaceable: Iterable[Path]) -> Iterator[Callable[[Path], Path]]:
+    """`replacing` for many files. Only the real paths in `replaceable` are replaced, and only if unchanged."""
+    stages: dict[Path, Path] = {}  # by the folder of the destination
+
+    def draft_of(path: Path) -> Path:
+        final = real(path)
+        if final.parent not in stages:
+            stages[final.parent] = stack.enter_context(_stage(final.parent))
+        return stages[final.parent] / final.name
+
     try:
-        stage.mkdir()
-        draft = stage / final.name
-        yield draft
-        if final.exists():
-            shutil.copymode(final, draft)
-        _publish(draft, final)
+        before = {path: _state(path) for path in replaceable}
+        with ExitStack() as stack:
+            yield draft_of
+            places = {draft: folder / draft.name for folder, stage in stages.items() for draft in stage.iterdir()}
+            if any(_state(place) != before.get(place) for place in places.values()):
+                raise FileExistsError
+            _publish(places, before)
+    except FileExistsError:
+        raise StitchError(
+            f"{name} was written by something else during this job, and is left as it is. Choose another name."
+        ) from None
     except (OSError, vips.Error) as error:
         raise StitchError(
-            f"{path} could not be written ({vips.cause_of(error)}). Check the free space, or choose another folder."
+            f"{name} could not be written ({vips.cause_of(error)}). Check the free space, or choose another folder."
         ) from error
+
+
+@contextmanager
+def locked(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Waits until no other process or thread holds the folder. On a file system with no locks, it holds nothing."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            try:
+                stack.enter_context(_lock(folder, timeout=0))
+            except locket.LockError:
+                on_wait()
+                stack.enter_context(_lock(folder, timeout=None))
+        yield
+
+
+def real(path: str | Path) -> Path:
+    """Where a plain open would write. Unlike `Path.resolve`, it does not raise for a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Removes the drafts of runs that were killed."""
+    with suppress(OSError):
+        for drafts in list(folder.glob(f"{_STAGE}{'[0-9a-f]' * 12}/{_DRAFTS}")):
+            with suppress(OSError, locket.LockError):
+                if not drafts.parent.is_symlink():
+                    with _lock(drafts.parent, timeout=0):
+                        pass  # Windows removes no file that is open
+                    shutil.rmtree(drafts.parent)
+
+
+def _lock(folder: Path, timeout: float | None) -> AbstractContextManager[object]:
+    if (path := real(folder) / _LOCK).is_symlink():
+        raise OSError  # taking the lock would empty the file that it leads to
+    lock: AbstractContextManager[object] = locket.lock_file(path, timeout=timeout)
+    return lock
+
+
+@contextmanager
+def _stage(folder: Path) -> Iterator[Path]:
+    remove_abandoned(folder)
+    stage = folder / f"{_STAGE}{os.urandom(6).hex()}"
+    try:
+        stage.mkdir()
+        with locked(stage):
+            (stage / _DRAFTS).mkdir()  # only now can it be taken for abandoned
+            yield stage / _DRAFTS
     finally:
         shutil.rmtree(stage, ignore_errors=True)
 
 
-def _publish(draft: Path, final: Path) -> None:
+def _state(path: Path) -> tuple[int, int, int] | None:
+    with suppress(FileNotFoundError):
+        status = path.lstat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
+
+
+def _publish(places: dict[Path, Path], before: dict[Path, tuple[int, int, int] | None]) -> None:
     """One rename cannot move a file and a folder, so the folders go first and are put back if the file does not."""
-    moves = []
-    for folder in filter(Path.is_dir, list(draft.parent.iterdir())):
-        place = final.with_name(folder.name)
-        moves += [(place, folder.with_suffix(".old")), (folder, place)] if os.path.lexists(place) else [(folder, place)]
+    files, moves = [draft for draft in places if not draft.is_dir()], []
+    for draft in places.keys() - files:
+        moves += [(places[draft], draft.with_suffix(".old"))] if before.get(places[draft]) else []
+        moves.append((draft, places[draft]))
     try:
         for source, target in moves:
             source.rename(target)
-        draft.replace(final)
+        for draft in files:
+            if before.get(places[draft]):
+                shutil.copymode(places[draft], draft)
+                draft.replace(places[draft])
+            else:
+                _create(draft, places[draft])
     except BaseException:
         for source, target in reversed(moves):
-            if draft.exists() and not os.path.lexists(source):
+            if files[0].exists() and not os.path.lexists(source):
                 target.rename(source)
         raise
+
+
+def _create(draft: Path, path: Path) -> None:
+    """Unlike a rename, a link fails if the name has just been taken."""
+    try:
+        path.hardlink_to(draft)
+    except FileExistsError:
+        raise
+    except OSError:  # a memory card's file system has no links
+        draft.rename(path)
+    else:
+        draft.unlink()

@@ -30,7 +30,8 @@ class _NoRawpyError(Exception):
 def reading(name: str) -> Iterator[None]:
     """Turns whatever a decoder raises into an error that names the photo."""
     try:
-        yield
+        with vips.working():
+            yield
     except (StitchError, MemoryError):
         raise
     except _NoRawpyError:

@@ -3,13 +3,19 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from stitcher.io import vips
 from stitcher.io.signature import DZI_SIGNATURE
 from stitcher.model.options import MAX_CANVAS_SIDE
+from stitcher.runtime import lazy
 from stitcher.runtime.errors import StitchError
 from stitcher.runtime.workers import Workers
+
+if TYPE_CHECKING:
+    from stitcher.io import tiff
+else:
+    tiff = lazy.module("stitcher.io.tiff")
 
 _FULL_CHROMA_QUALITY = 95  # from here up, colour is stored at full resolution, at half as much time and size again
 _PNG_LEVEL = 1  # of deflate; the next makes a photo a quarter smaller, in a third more time
@@ -43,9 +49,7 @@ def _save_png(image: vips.Image, path: Path, quality: int, workers: Workers) -> 
 
 
 def _save_tiff(image: vips.Image, path: Path, quality: int, workers: Workers) -> None:
-    from stitcher.io.tiff import write_tiled
-
-    write_tiled(image, path, workers)
+    tiff.write_tiled(image, path, workers)
 
 
 def _save_webp(image: vips.Image, path: Path, quality: int, workers: Workers) -> None:
@@ -53,7 +57,7 @@ def _save_webp(image: vips.Image, path: Path, quality: int, workers: Workers) ->
 
 
 def _save_avif(image: vips.Image, path: Path, quality: int, workers: Workers) -> None:
-    with vips.threads(_AVIF_THREADS):
+    with vips.working(_AVIF_THREADS):
         image.heifsave_target(
             vips.target_of(path),
             Q=quality,

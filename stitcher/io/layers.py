@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from stitcher.geometry.box import Box
-from stitcher.io.atomic import replacing
+from stitcher.io.atomic import drafting, real
 from stitcher.io.signature import is_ours
 from stitcher.io.tiff import write_blocks
 from stitcher.io.write import check_file, probing
@@ -39,18 +39,19 @@ def check_layers_output(folder: Path, inputs: Sequence[str | Pixels], force: boo
 def write_layers(folder: Path, layers: Iterable[tuple[int, Box, Picture]], canvas: Box, workers: Workers) -> list[Path]:
     """Each layer is a number, its place and its pixels. None replaces an earlier one until all are written."""
     paths, is_new = [], not folder.exists()
+    earlier = _layers_in(folder)
     try:
-        with ExitStack() as drafts:
-            with suppress(OSError):  # `replacing` names the cause
+        with drafting(folder, map(real, earlier)) as draft_of:
+            with suppress(OSError):  # the first draft names the cause
                 folder.mkdir()
             for number, place, picture in layers:
                 paths.append(folder / _NAME.format(number))
-                _write(drafts.enter_context(replacing(paths[-1])), place, picture, canvas, workers)
+                _write(draft_of(paths[-1]), place, picture, canvas, workers)
     finally:
         if is_new:
             with suppress(OSError):  # goes only if it is empty
                 folder.rmdir()
-    for stale in set(_layers_in(folder)) - set(paths):  # of an earlier job; it would be blended in with these
+    for stale in set(earlier) - set(paths):  # it would be blended in with these
         if is_ours(stale):
             stale.unlink()
     return paths
@@ -58,8 +59,8 @@ def write_layers(folder: Path, layers: Iterable[tuple[int, Box, Picture]], canva
 
 def is_layer(path: Path, folder: Path) -> bool:
     """Whether writing layers to the folder would replace or remove a file at `path`."""
-    names = (path.absolute(), path.resolve())  # a link is written through
-    return any(name.parent.resolve() == folder.resolve() and _ANY_NAME.fullmatch(name.name) for name in names)
+    names = (path.absolute(), real(path))  # a link is written through
+    return any(real(name.parent) == real(folder) and _ANY_NAME.fullmatch(name.name) for name in names)
 
 
 def _layers_in(folder: Path) -> list[Path]:

@@ -8,6 +8,8 @@ from stitcher.runtime.errors import StitchError
 
 SOFTWARE = "stitch"
 PROJECT_SUFFIX = ".pto"
+REPORT_SUFFIXES = (".html", ".htm")
+REPORT_OPENING = f"<!doctype html>\n<!-- Written by {SOFTWARE} -->\n"
 XMP_SIGNATURE = f"<tiff:Software>{SOFTWARE}</tiff:Software>"
 DZI_SIGNATURE = f"<!-- Written by {SOFTWARE} -->\n"
 _MOST_DZI_BYTES = 4096  # ours take a few hundred
@@ -18,6 +20,7 @@ def project_signature(body: bytes) -> bytes:
     return f"# Written by {SOFTWARE}, checksum {zlib.crc32(body):08x}\n".encode()
 
 
+@vips.working()  # outside, so that its error is not taken for a no
 def is_ours(path: Path) -> bool:
     """False too for a panorama of ours that an editor has since saved under its own name."""
     try:
@@ -26,6 +29,9 @@ def is_ours(path: Path) -> bool:
                 return False
             if path.suffix.lower() == ".dzi":
                 return path.stat().st_size < _MOST_DZI_BYTES and path.read_bytes().endswith(DZI_SIGNATURE.encode())
+            if path.suffix.lower() in REPORT_SUFFIXES:
+                with path.open("rb") as file:
+                    return file.read(len(REPORT_OPENING)) == REPORT_OPENING.encode()
             if path.suffix.lower() == PROJECT_SUFFIX:
                 text, length = path.read_bytes(), len(project_signature(b""))
                 return text[-length:] == project_signature(text[:-length])

@@ -1,7 +1,6 @@
 """libvips, set up for this program. Other modules import it from here."""
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,8 @@ import pyvips
 from pyvips import Error, Image, SourceCustom
 
 from stitcher.runtime.arrays import Pixels
+from stitcher.runtime.errors import StitchError
+from stitcher.runtime.process import Setting
 
 __all__ = ["Error", "Image", "SourceCustom"]
 
@@ -19,28 +20,21 @@ BLOB, INTEGER, TEXT = pyvips.GValue.blob_type, pyvips.GValue.gint_type, pyvips.G
 DTYPES: dict[str, type[np.uint8 | np.uint16]] = {"uchar": np.uint8, "ushort": np.uint16}
 ROWS_PER_READ = 16  # libvips's own unit for sequential images, which it then reads with no buffer between
 
-pyvips.concurrency_set(1)  # our own threads take one photo each
-pyvips.cache_set_max(0)  # a cached load would hold memory, and outlive a change to its file
-
-
-_thread_users = 0
-_threads_lock = threading.Lock()
+_THREADS = Setting(pyvips.concurrency_get, pyvips.concurrency_set)
+_CACHE = Setting(pyvips.cache_get_max, pyvips.cache_set_max)
+_first_user: dict[str, int] = {}
 
 
 @contextmanager
-def threads(count: int) -> Iterator[None]:
-    """Gives libvips and its codecs threads of their own. The setting is global: it lasts until all users end."""
-    global _thread_users
-    with _threads_lock:
-        _thread_users += 1
-        pyvips.concurrency_set(count)
-    try:
+def working(threads: int = 1) -> Iterator[None]:
+    """Surrounds all that libvips reads, computes or writes. One thread is enough: ours take a photo each."""
+    if _first_user.setdefault("process", os.getpid()) != os.getpid():  # it would wait for its parent's threads
+        raise StitchError(
+            "This process was forked from one that had used stitcher, which libvips does not survive. "
+            'Start it with multiprocessing.get_context("spawn").'
+        )
+    with _THREADS.held_at(threads), _CACHE.held_at(0):  # a cached load holds memory, and outlives a change to its file
         yield
-    finally:
-        with _threads_lock:
-            _thread_users -= 1
-            if not _thread_users:
-                pyvips.concurrency_set(1)
 
 
 def source_of(path: Path) -> pyvips.Source:
@@ -78,7 +72,8 @@ def as_image(pixels: Image | Pixels) -> Image:
 def to_array(image: Image) -> Pixels:
     """Computes the pixels straight into numpy's memory, whose huge pages take a fifth off the time of a decode."""
     pixels = np.empty((image.height, image.width, image.bands), DTYPES[image.format])
-    image.write(Image.new_from_memory(pixels.data, image.width, image.height, image.bands, image.format))
+    with working():
+        image.write(Image.new_from_memory(pixels.data, image.width, image.height, image.bands, image.format))
     return pixels[..., 0] if image.bands == 1 else pixels
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from stitcher.io import vips
 from stitcher.runtime.arrays import Pixels
+from stitcher.runtime.workers import starting_threads
 
 _POLL = 0.05  # seconds between looks at an encoder that may have failed
 
@@ -37,10 +38,11 @@ def encode(
 
     def run() -> None:
         try:
-            source = vips.SourceCustom()
-            source.on_read(stream.read)
-            source.on_seek(stream.seek)
-            save(vips.Image.tiffload_source(source, access="sequential", fail_on="error", unlimited=True))
+            with vips.working():
+                source = vips.SourceCustom()
+                source.on_read(stream.read)
+                source.on_seek(stream.seek)
+                save(vips.Image.tiffload_source(source, access="sequential", fail_on="error", unlimited=True))
         except Exception as error:
             failures.append(error)
         finally:
@@ -51,7 +53,8 @@ def encode(
             with suppress(queue.Full):
                 return stream.strips.put(strip, timeout=_POLL)
 
-    threading.Thread(target=run, name="encoder", daemon=True).start()
+    with starting_threads():
+        threading.Thread(target=run, name="encoder", daemon=True).start()
     try:
         for strip in strips:
             offer(strip.data.cast("B"))

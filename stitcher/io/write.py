@@ -1,16 +1,16 @@
 """Writes a panorama, and says beforehand whether that can be done without loss."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from stitcher.io import colour, vips, vips_stream
-from stitcher.io.atomic import replacing
+from stitcher.io.atomic import real, replacing
 from stitcher.io.encoders import DEEP_ZOOM, encoder_for, tiles_of
 from stitcher.io.inputs import identity
 from stitcher.io.metadata import describe
-from stitcher.io.signature import PROJECT_SUFFIX, is_ours
+from stitcher.io.signature import PROJECT_SUFFIX, REPORT_SUFFIXES, is_ours
 from stitcher.model.options import MAX_CANVAS_PIXELS, MAX_CANVAS_SIDE
 from stitcher.model.view import Picture, View
 from stitcher.runtime.arrays import Pixels
@@ -27,7 +27,7 @@ def check_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> Non
     if encoder is DEEP_ZOOM:
         names = [name for name in inputs if isinstance(name, str)]
         with probing(path, "-o"):
-            _check_tiles(tiles_of(Path(os.path.realpath(path))), names, may_replace=force or is_ours(path))
+            _check_tiles(tiles_of(real(path)), names, may_replace=force or is_ours(path))
 
 
 def check_project_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
@@ -36,17 +36,17 @@ def check_project_output(path: Path, inputs: Sequence[str | Pixels], force: bool
     check_file(path, inputs, force, option="--project")
 
 
-def check_file(
-    path: Path,
-    inputs: Sequence[str | Pixels],
-    force: bool,
-    is_ours: Callable[[Path], bool] = is_ours,
-    option: str = "-o",
-) -> None:
+def check_report_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
+    if path.suffix.lower() not in REPORT_SUFFIXES:
+        raise StitchError(f"{path} is not the name of a web page. Give --report a name that ends in .html.")
+    check_file(path, inputs, force, option="--report")
+
+
+def check_file(path: Path, inputs: Sequence[str | Pixels], force: bool, option: str = "-o") -> None:
     """The same for any file that we write. `option` is the one that names it."""
     another = f"Choose another name with {option}"
     with probing(path, option):
-        folder = Path(os.path.realpath(path)).parent
+        folder = real(path).parent
         if not folder.is_dir():
             raise StitchError(f"The folder of {path} does not exist. Create it, or choose another.")
         if not os.access(folder, os.W_OK | os.X_OK):
@@ -73,7 +73,7 @@ def probing(path: Path, option: str) -> Iterator[None]:
 
 
 def _check_tiles(folder: Path, inputs: Sequence[str], may_replace: bool) -> None:
-    if any(Path(os.path.realpath(name)).is_relative_to(folder) for name in inputs):
+    if any(real(name).is_relative_to(folder) for name in inputs):
         raise StitchError(f"The tiles would replace {folder}, which holds photos. Choose another name with -o.")
     if not may_replace and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise StitchError(f"{folder} exists, and stitch did not write it. Choose another name with -o, or add --force.")
@@ -127,7 +127,15 @@ def write_picture(
             image.set_type(vips.BLOB, "icc-profile-data", format.profile)
         encoder.save(image, draft, quality, workers)
 
-    with replacing(path) as draft, closing(picture.strips(alpha)) as strips:
+    with replacing(path, tiles_of(real(path))) as draft, closing(picture.strips(alpha)) as strips:
         vips_stream.encode(
             strips, (picture.height, picture.width, format.channels + alpha), format.bits, save, encoder.patience
         )
+
+
+def path_from(folder: Path, path: Path) -> Path:
+    """How a file in `folder` refers to `path`: relatively, unless that is on another Windows drive."""
+    try:
+        return Path(os.path.relpath(path, folder))
+    except ValueError:
+        return path.absolute()

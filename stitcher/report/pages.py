@@ -13,10 +13,11 @@ from stitcher.api.panorama import Panorama
 from stitcher.api.pipeline import Survey
 from stitcher.api.results import Entry, layers_as_given, pairs_as_given
 from stitcher.io.atomic import replacing
+from stitcher.io.signature import REPORT_OPENING
+from stitcher.io.write import path_from
 from stitcher.model.alignment import Pair
 from stitcher.model.view import View
 from stitcher.report import drawings, pictures
-from stitcher.report.file import OPENING
 from stitcher.runtime.errors import StitchError
 
 _VIEW_PIXELS = 12_000_000  # of the panorama on its page: enough to look at a seam, in 2 or 3 MB
@@ -67,7 +68,8 @@ def write_index(path: Path, result: Entry, thumbnails: Sequence[str | None]) -> 
     """The page of a batch, which links to the page of each panorama."""
 
     def link(name: str) -> str:
-        return "./" + quote(os.fsencode(Path(os.path.relpath(name, path.parent)).as_posix()))
+        page = path_from(path.parent, Path(name))
+        return page.as_uri() if page.is_absolute() else "./" + quote(os.fsencode(page.as_posix()))
 
     def strays() -> Iterator[tuple[Entry, str | None]]:
         for count, each in enumerate(result["left_out"]):
@@ -81,7 +83,7 @@ def write_index(path: Path, result: Entry, thumbnails: Sequence[str | None]) -> 
 def _write(path: Path, template: str, **values: object) -> None:
     # A file's name need not be valid Unicode.
     with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        file.write(OPENING)
+        file.write(REPORT_OPENING)
         file.writelines(_TEMPLATES.get_template(template).generate(version=__version__, **values))
 
 

@@ -10,19 +10,45 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from stitcher.runtime.errors import StitchError
 from stitcher.runtime.progress import shown
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+_QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}  # by controller: cgroup v2, and v1
 
-def usable_cores(cpu_quota: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
-    """The cores that this process may use, by its affinity and its container's quota."""
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The cores that this process may use, by its affinity and the quotas of its control groups."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # no container, or a quota of "max"
-        quota, period = cpu_quota.read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
+    with suppress(OSError):  # not Linux
+        for line in (root / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines():
+            _, controllers, name = line.split(":", 2)
+            group = Path(name.lstrip("/"))
+            for controller in _QUOTA_FILES.keys() & controllers.split(","):
+                for folder in (root / "sys/fs/cgroup" / controller / each for each in (group, *group.parents)):
+                    with suppress(OSError, ValueError):  # a container shows only its own group; no quota is "max" or -1
+                        words = " ".join((folder / file).read_text() for file in _QUOTA_FILES[controller]).split()
+                        quota, period = map(int, words)
+                        cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
     return cores
+
+
+@contextmanager
+def starting_threads() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, OSError) as error:
+        raise StitchError(
+            f"The system refused a worker ({error}). Use fewer --jobs, or raise the limits on processes and memory."
+        ) from None
+
+
+class _Pool(ThreadPoolExecutor):
+    def submit(self, work: Callable[..., R], /, *args: object, **keywords: object) -> Future[R]:
+        with starting_threads():
+            return super().submit(work, *args, **keywords)
 
 
 @dataclass(frozen=True)
@@ -54,7 +80,7 @@ class Workers:
     @contextmanager
     def pool(self) -> Iterator[Executor]:
         """Takes work first come, first served."""
-        pool = ThreadPoolExecutor(self.jobs)
+        pool = _Pool(self.jobs)
         try:
             yield pool
         finally:

@@ -38,7 +38,7 @@ def test_each_panorama_is_written_under_the_name_of_its_photos(card):
     ]
     assert [each["width"] for each in result["panoramas"]] == pytest.approx([700, 510, 510], abs=3)
     assert messages.endswith("Panoramas: 3 written. Photos left out: 1.\n")
-    assert {path.suffix for path in Path("new/out/.stitch").iterdir()} == {".json"}
+    assert {path.suffix or path.name for path in Path("new/out/.stitch").iterdir()} == {".json", "lock"}
 
 
 def test_the_bytes_depend_neither_on_jobs_nor_on_rounds_nor_on_processes(monkeypatch):
@@ -72,7 +72,7 @@ def test_a_killed_batch_resumes(card):
         batch.kill()
     result = stitch_batch("card", "out")
     assert groups_of(result) == card and set(states(result)) == {"written", "up to date"}
-    assert {path.suffix for path in Path("out/.stitch").iterdir() if not path.name.startswith(".")} == {".json"}
+    assert {path.suffix or path.name for path in Path("out/.stitch").iterdir()} == {".json", "lock"}
 
 
 def test_names_never_collide_within_a_run_or_between_runs():

@@ -42,4 +42,4 @@ def test_without_dask_the_error_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     save_all(tmp_path, row(0, 2))
     [failure] = stitch_batch(tmp_path, tmp_path / "out", scheduler="unused")["failed"]
-    assert "`cluster`" in failure["reason"]
+    assert "pip install distributed" in failure["reason"]

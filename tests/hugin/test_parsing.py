@@ -7,7 +7,7 @@ import pytest
 
 import stitcher
 from stitcher import StitchError
-from stitcher.hugin.read import read_project
+from stitcher.api.projects import read_project
 from tests import scenes
 from tests.hugin import pto_tools as tools
 
