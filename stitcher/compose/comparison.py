@@ -5,11 +5,19 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from stitcher.compose.parallax import Flow, flow_between, length
 from stitcher.compose.warped_preview import WarpedPreview
-from stitcher.image.filters import grey_of
+from stitcher.image import grid
+from stitcher.image.filters import MIDDLE, even_contrast, grey_of
 from stitcher.runtime.arrays import Floats, Mask, Pixels
 
+# Optical flow is checked before it is trusted.
+_LEAST_SIDE = 48  # cells; a thin overlap is padded, or DIS's pyramid would have too few levels
+_PATCH_STRIDE, _DESCENT_STEPS = 5, 10  # of DIS; denser patches or more steps leave the same difference
+_WINDOW = (7, 7)  # cells over which the two photos are compared
+_FAINT_DETAIL = 12  # in levels of even contrast: a quarter of typical detail, and about what noise reaches
+_CHANCE, _PROOF = 0.5, 0.8  # correlations that earn no trust, and full trust
+_LONGEST = 26  # cells, about 7% of a photo's diagonal; more is a false match, or would bend too much
+_FILL_WINDOWS = (61, 15, 3)  # cells over which trusted flow is spread, to stand in for the rest
 # What one cell of seam costs, in grey levels of difference.
 _LENGTH_COST = 1.0
 _CHANGE_COST = 30
@@ -31,6 +39,64 @@ _LEAST_CONTRAST = 4  # between the two components' deviations, or EM would split
 
 
 @dataclass(frozen=True)
+class Flow:
+    """Given at the point halfway: a at x − shift/2 shows what b shows at x + shift/2."""
+
+    shifts: Floats  # (m, n, 2) in cells; smooth, and falling to 0, where nothing could be measured
+    trust: Floats  # from 0 to 1
+
+    def aligned(self, a: Pixels, b: Pixels) -> tuple[Pixels, Pixels]:
+        here = _cells(a)
+        return grid.sample(a, here - self.shifts / 2), grid.sample(b, here + self.shifts / 2)
+
+
+def _flow_between(grey_a: Pixels, grey_b: Pixels, shared: Mask) -> Flow:
+    height, width = shared.shape
+    inner = grid.erode(shared, 1)
+    a, b = (np.where(inner, even_contrast(grey), np.uint8(MIDDLE)) for grey in (grey_a, grey_b))
+    finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    finder.setFinestScale(0)
+    finder.setVariationalRefinementIterations(0)  # `_filled` smooths the flow anyway
+    finder.setPatchStride(_PATCH_STRIDE)
+    finder.setGradientDescentIterations(_DESCENT_STEPS)
+    padded = [
+        np.pad(image, [(0, max(0, _LEAST_SIDE - side)) for side in shared.shape], constant_values=MIDDLE)
+        for image in (a, b)
+    ]
+    forward = finder.calc(padded[0], padded[1], None)[:height, :width]  # type: ignore[call-overload]
+    here = _cells(shared)
+    shifts = grid.sample(forward, here - grid.sample(forward, here - forward / 2) / 2)
+    trust = _agreement(grid.sample(a, here - shifts / 2), grid.sample(b, here + shifts / 2))
+    trust *= inner & (length(shifts) < _LONGEST)
+    return Flow(_filled(shifts, trust), trust)
+
+
+def length(vectors: Floats) -> Floats:
+    return cv2.magnitude(vectors[..., 0], vectors[..., 1])
+
+
+def _agreement(a: Pixels, b: Pixels) -> Floats:
+    """From the local correlation, which is low both where the flow is wrong and where there is nothing to see."""
+    first, second = a.astype(np.float32) - MIDDLE, b.astype(np.float32) - MIDDLE
+    energy = cv2.blur(first * first + second * second, _WINDOW) / 2 + _FAINT_DETAIL**2
+    correlation = cv2.blur(first * second, _WINDOW) / energy
+    return np.clip((correlation - _CHANCE) / (_PROOF - _CHANCE), 0, 1)
+
+
+def _filled(shifts: Floats, trust: Floats) -> Floats:
+    weights = cv2.merge([trust, trust])
+    weighted, filled = shifts * weights, np.zeros_like(shifts)
+    for side in _FILL_WINDOWS:
+        prior = 0.5 / side  # the wider estimate's weight, beside a window full of trusted flow
+        filled = (cv2.blur(weighted, (side, side)) + prior * filled) / (cv2.blur(weights, (side, side)) + prior)
+    return filled
+
+
+def _cells(like: Floats) -> Floats:
+    return cv2.merge(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in like.shape[1::-1])))
+
+
+@dataclass(frozen=True)
 class Comparison:
     cost: Floats  # of a seam through each cell
     changed: Floats  # the chance that a cell shows different things
@@ -42,7 +108,7 @@ def compare(a: WarpedPreview, b: WarpedPreview, with_flow: bool) -> Comparison:
     shared = a.covered & b.covered
     if not shared.any():
         return Comparison(np.ones(shared.shape, np.float32), np.ones(shared.shape, np.float32), shared, None)
-    flow = flow_between(grey_of(a.colour), grey_of(b.colour), shared) if with_flow else None
+    flow = _flow_between(grey_of(a.colour), grey_of(b.colour), shared) if with_flow else None
     in_a, in_b = (a.colour, b.colour) if flow is None else flow.aligned(a.colour, b.colour)
     channels = np.atleast_3d(in_a).shape[2]
     squares = _squared_difference(in_a, in_b, shared)

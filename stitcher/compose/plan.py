@@ -6,12 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from stitcher.compose import seam_correction
-from stitcher.compose.exposure import fit_exposures, gain_field
+from stitcher.compose.exposure import GainCompression, Levels, fit_exposures, gain_field
 from stitcher.compose.framing import aim, canvas_of_at_most, canvas_within, crop_box, projection_of
-from stitcher.compose.gain_compression import GainCompression, Levels
-from stitcher.compose.seams import find_seams, parallax_test
+from stitcher.compose.seams import Coverage, find_seams, parallax_test
 from stitcher.compose.warped_preview import Overlap, WarpedPreview, covered_by, overlaps_of
-from stitcher.compose.weights import Coverage
 from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.canvas import Canvas

@@ -7,17 +7,18 @@ import cv2
 import numpy as np
 
 from stitcher.compose.comparison import Comparison
-from stitcher.compose.fields import as_field, field_points, spread
-from stitcher.compose.warped_preview import WarpedPreview
+from stitcher.compose.warped_preview import WarpedPreview, as_field, field_points
+from stitcher.geometry.box import Box
 from stitcher.image import grid
 from stitcher.image.raster import Raster
 from stitcher.image.tone import PEDESTAL
 from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
 
 _FIELD_CELLS = 128  # along the diagonal
-_LEVELS = (3, 3, 2, 1, 0)  # see `fields.spread`
+_LEVELS = (3, 3, 2, 1, 0)  # see `_spread`
 _COLOUR_WINDOW = (5, 5)  # cells
 _LEAST_TRUST = 0.1  # in flow that was only filled in from around
+_SIGMA = 1.5  # of the blur, in cells of each level of the pyramid
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,30 @@ def displacement(photo: WarpedPreview, sides: Sequence[SeamSide]) -> Raster | No
 
 
 def _spread(photo: WarpedPreview, samples: Sequence[tuple[Floats, Floats, Floats]]) -> Raster:
+    """A field that takes values (k, channels) at places (k, 2) along a line, with weights (k,), and fades away from it.
+
+    Each level, the widest first, adds a blur of what the wider ones left over. So the mean of a difference is spread
+    far and its detail stays near, as in multi-band blending. Level L reaches about 3 · 2ᴸ cells. A weight is the
+    length, in photo pixels, of the line that a place stands for; less if it is not fully trusted.
+    """
+    places, values, weights = map(np.concatenate, zip(*samples, strict=True))
     points = field_points(photo, _FIELD_CELLS)
-    places, values, trust = map(np.concatenate, zip(*samples, strict=True))
-    return as_field(points, spread(points, places, values, trust, _LEVELS))
+    frame = as_field(points, points)
+    places = frame.from_photo(places.astype(np.float32))
+    whole = Box.of(points)
+    field = np.zeros((whole.height, whole.width, values.shape[1]), np.float32)
+    for level in _LEVELS:
+        size, cells = 2**level, whole.reduced(2**level)
+        x, y = ((places + 0.5) // size).astype(int).clip(0, (cells.width - 1, cells.height - 1)).T
+        left_over = np.column_stack([values - grid.sample(field, places).reshape(values.shape), np.ones(len(values))])
+        sums = [
+            np.bincount(y * cells.width + x, column * weights / (size * frame.step), cells.area)
+            for column in left_over.T
+        ]
+        binned: Floats = np.stack(sums, -1).reshape(cells.height, cells.width, -1).astype(np.float32)
+        binned = cv2.GaussianBlur(binned, (0, 0), _SIGMA, borderType=cv2.BORDER_CONSTANT)
+        # A trusted line leaves a density of 0.27 on itself: there the band takes 3/4 of what is left.
+        band = binned[..., :-1] / (binned[..., -1:] + 0.09)
+        band = cv2.resize(band, None, fx=size, fy=size, interpolation=cv2.INTER_CUBIC)
+        field += band[whole.slices].reshape(field.shape)
+    return as_field(points, field)

@@ -1,4 +1,4 @@
-"""Gives each cell of the small canvas to one photo.
+"""Gives each cell of the small canvas to one photo, and turns that into blending weights.
 
 Each cell starts with the photo that shows it most centrally. Then the border between each two neighbours is drawn
 anew, as the cheapest path through their overlap (Dijkstra). It may run in any direction, and its ends may slide
@@ -19,12 +19,12 @@ from stitcher.geometry.box import Box
 from stitcher.geometry.canvas import Canvas
 from stitcher.image import grid
 from stitcher.model.alignment import Alignment
-from stitcher.runtime.arrays import Floats, Integers, Mask
+from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
 from stitcher.runtime.workers import Workers
 
 _VISIBLE_ERROR = 0.4  # preview pixels; a pair that fits better than this has no parallax to close
 _DETOUR = 70  # cells, about a quarter of a photo's width: how far a seam may move
-_CONTEXT = 10  # cells around the two photos' cells, for the flow, and for what other seams may yet give them
+_CONTEXT = 10  # cells around what the two photos own, for the flow, and for what other seams may yet give them
 _NOBODY = -1
 _STRIDE = 2  # cells between the nodes of the search; costs are blurred, so this loses nothing
 _SHORTEST_SEAM = 4  # nodes; a shorter one is left where it is
@@ -32,6 +32,8 @@ _WALL = 1e5  # the cost of a cell that must stay with its photo
 _SLIVERS = 0.3  # share of what a photo must keep that may lie beyond the path, where two edges cross at a slant
 _SLIDE_COST = 0.05  # of moving a seam's end along the picture's edge
 _JUNCTION_COST = 0.5  # times the seam's own cost, of moving it along a third photo, which gets a new neighbour there
+_STAND_IN = 16  # the weight of a photo where the owner may fall short: it shows only on the pixels where that happens
+_WIDE_BLEND = (15, 15)  # cells, where there is no detail to be seen twice; it hides a change of grain in a clear sky
 
 
 @dataclass(frozen=True)
@@ -199,3 +201,35 @@ def _cheapest_path(cost: Floats, start: Integers, end: Integers) -> Integers:
     scissors.applyImageFeatures(None, None, cost)  # type: ignore[call-overload]
     scissors.buildMap(start.tolist())
     return scissors.getContour(end.tolist()).reshape(-1, 2)
+
+
+class Coverage:
+    """What the photos cover once they are displaced: for each, a mask on a box of cells."""
+
+    def __init__(self, owners: WrappedGrid, plain: WrappedGrid, covered: Mapping[int, tuple[Box, Mask]]) -> None:
+        self._owners, self._plain, self._covered = owners, plain, covered
+        self.solid = WrappedGrid(owners.canvas, False, bool)  # some photo covers the whole cell
+        self._safe = WrappedGrid(owners.canvas, False, bool)  # some photo that has weight there does
+        for view, (box, mask) in covered.items():
+            inner = grid.erode(mask, 1)
+            self.solid.write(box, True, inner)
+            self._safe.write(box, True, inner & grid.dilate(owners.read(box) == view, 1))
+
+    def weights(self, view: int) -> tuple[Box, Pixels, Mask]:
+        """A layer's `cells`, `weight` and `fringe`. The renderer blends by the weight's fourth power."""
+        box, covered = self._covered[view]
+        owned = (self._owners.read(box) == view).astype(np.float32)
+        narrow = np.square(np.square(cv2.GaussianBlur(owned, (3, 3), 0)))
+        wide = _blurred(owned) * np.clip(2 * _blurred(covered) - 1, 0.01, 1)  # fades out before the photo ends
+        plain = cv2.blur(grid.erode(self._plain.read(box), 2).astype(np.float32), (5, 5))
+        share = np.sqrt(np.sqrt(np.maximum(narrow + plain * (wide - narrow) - 1e-6, 0)))
+        stand_in = ~grid.erode(self._safe.read(box), 1) * np.uint8(_STAND_IN)
+        weight = np.maximum(cv2.convertScaleAbs(share, alpha=255), stand_in) * grid.dilate(covered, 1)
+        fringe = ~grid.erode(covered, 1) & grid.dilate(weight > 0, 1)
+        used = grid.bounds(weight > 0)
+        cells = used.moved(box.left, box.top).grown(2 if used.area else 0) & box
+        return cells, weight[cells.within(box)].copy(), fringe[cells.within(box)].copy()
+
+
+def _blurred(cells: Floats) -> Floats:
+    return cv2.blur(cells.astype(np.float32, copy=False), _WIDE_BLEND)

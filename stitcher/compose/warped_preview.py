@@ -1,5 +1,6 @@
-"""Photos drawn on the small canvas, and where they overlap there."""
+"""Photos drawn on the small canvas, where they overlap there, and the grids that hold what is decided about them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,8 @@ from stitcher.image.raster import Raster
 from stitcher.model.alignment import Preview
 from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats, Mask, Pixels
+
+_FIELD_BORDER = 1 / 16  # of the diagonal, past the photo's edge: displacement may bring such points inside
 
 
 def covered_by(raster: Raster, camera: Camera, points: Floats) -> Mask:
@@ -70,6 +73,25 @@ class WarpedPreview:
         """What lies in `box` once the photo is shifted by `wrap_offset`."""
         cut = box.within(self.box.moved(wrap_offset, 0))
         return replace(self, box=box, points=self.points[cut], covered=self.covered[cut], colour=self.colour[cut])
+
+
+def field_points(photo: WarpedPreview, cells: int) -> Floats:
+    """The points (m, n, 2) of a photo at which a field has its values, with so many cells along the diagonal.
+
+    Fields live in the photo's own frame, where there is no wrap and no pole. None is finer than the small canvas, which
+    bounds their memory.
+    """
+    view = photo.view
+    cells = min(cells, math.ceil(view.diagonal / photo.cell_width))
+    step = math.ceil(view.diagonal / cells)
+    return grid.cell_points(view.box.reduced(step).grown(round(cells * _FIELD_BORDER)), step)
+
+
+def as_field(points: Floats, values: Floats) -> Raster:
+    """From values (m, n, channels) at `field_points`."""
+    x, y = points[0, 0].tolist()
+    pixels = np.ascontiguousarray(values[..., 0] if values.shape[2] == 1 else values, np.float32)
+    return Raster(pixels, float(points[0, 1, 0] - x), (x, y))
 
 
 @dataclass(frozen=True)
