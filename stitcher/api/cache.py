@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 from stitcher.geometry.box import Box
-from stitcher.image import grid, polygons
+from stitcher.image import grid
 from stitcher.image.filters import grey_of, reduced
 from stitcher.image.raster import Raster
 from stitcher.io.colour import common_format, converted
@@ -93,7 +93,7 @@ def read_raster(view: View, format: PixelFormat, shrink: int = 1, box: Box | Non
 def _masked(raster: Raster, view: View) -> Raster:
     if not view.hidden:
         return raster
-    opaque = ~polygons.filled(map(raster.from_photo, view.hidden), *raster.pixels.shape[1::-1])
+    opaque = ~grid.filled(map(raster.from_photo, view.hidden), *raster.pixels.shape[1::-1])
     if raster.step > 1:
         opaque = grid.erode(opaque, 1)  # a mean holds some of its neighbours' region
     if raster.opaque is not None:

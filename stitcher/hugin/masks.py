@@ -11,7 +11,7 @@ from stitcher.geometry.lens import Lens
 from stitcher.hugin import conventions as hugin
 from stitcher.hugin.syntax import Line, Script
 from stitcher.image import grid
-from stitcher.image.polygons import filled, outlines
+from stitcher.image.grid import filled, outlines
 from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats
 

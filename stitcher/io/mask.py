@@ -9,7 +9,7 @@ import numpy as np
 
 from stitcher.image import grid
 from stitcher.image.filters import grey_of
-from stitcher.image.polygons import outlines
+from stitcher.image.grid import outlines
 from stitcher.image.raster import Raster
 from stitcher.io.colour import converted
 from stitcher.io.header import open_photo

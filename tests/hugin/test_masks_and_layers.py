@@ -12,7 +12,7 @@ import stitcher
 from stitcher import StitchError
 from stitcher.api.cache import ImageCache
 from stitcher.geometry.box import Box
-from stitcher.image.polygons import filled, outlines
+from stitcher.image.grid import filled, outlines
 from stitcher.image.raster import Raster
 from stitcher.io.layers import write_layers
 from stitcher.runtime.workers import Workers
