@@ -175,6 +175,26 @@ def test_a_project_is_written_rendered_and_reused():
     assert status == 3 and result["panoramas"][0]["error_px"] is None and "no matched points" in messages
 
 
+def test_a_project_that_fails_hides_nothing_that_was_written():
+    Path("1.jpg").rename('1".jpg')
+    status, result, messages = command("0.jpg", '1".jpg', "--project", "p.pto", "--layers", "layers")
+    [panorama], [failure] = result["panoramas"], result["failed"]
+    assert status == 1 and "p.pto cannot hold" in failure["reason"] and "Wrote panorama.jpg" in messages
+    assert Path(panorama["output"]).exists() and len(panorama["layers"]) == 2 and "project" not in panorama
+
+
+def test_files_on_another_drive_are_named_in_full(monkeypatch):
+    def relpath(path, start):
+        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os.path, "relpath", relpath)
+        assert command(*PAIR, "--project", "p.pto")[0] == 0
+        stitcher.stitch_batch(".", "out", report="index.html")
+    assert f'n"{Path("0.jpg").resolve()}"' in Path("p.pto").read_text() and command("p.pto")[0] == 0
+    assert next(Path("out").absolute().glob("*.html")).as_uri() in Path("index.html").read_text()
+
+
 def test_the_bytes_do_not_depend_on_jobs():
     names = save_all(".", [photograph(sphere_world(), yaw, noise=2).pixels for yaw in (-60, -25, 10, 45)])
     for jobs in (1, 5):

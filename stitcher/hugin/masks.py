@@ -16,7 +16,6 @@ from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats
 
 EXCLUDE, _INCLUDE, _EXCLUDE_FROM_STACK, _INCLUDE_FROM_STACK, _EXCLUDE_FROM_LENS = range(5)  # the `t` of a `k` line
-_STACK_KEYS = ("j", "y", "p", "r")
 _CELLS = 500  # along a photo's diagonal: how finely a mask is carried over to other photos
 _GLANCE = 8  # cells between the points that tell whether two photos overlap at all
 _CENTRED = 1.5  # pixels; Hugin rounds a centred crop to whole ones
@@ -37,7 +36,7 @@ def hidden_parts(script: Script, views: dict[int, View], cameras: dict[int, Came
         k: [hugin.upright_points(part, view) for part in _cropped_off(script.images[k], cameras[k].lens)]
         for k, view in views.items()
     }
-    lenses, stacks, to_carry = _linked_by(hugin.LENS_KEYS, script.images), _linked_by(_STACK_KEYS, script.images), []
+    lenses, stacks, to_carry = _linked_by(hugin.LENS_KEYS, script.images), _linked_by(["j"], script.images), []
     for line in script.masks:
         owner, kind = line.whole("i", high=len(script.images) - 1), line.whole("t", high=_EXCLUDE_FROM_LENS)
         if len(numbers := line.reals("p")) % 2 or len(numbers) < 2:
@@ -90,14 +89,15 @@ def _cropped_off(line: Line, lens: Lens) -> list[Floats]:
 
 
 def _linked_by(keys: Sequence[str], images: Sequence[Line]) -> list[set[int]]:
-    """For each image, those that a chain of links joins with it. One linked variable is enough, as in Hugin."""
-    groups = [{k} for k in range(len(images))]
+    """Each image's group. As in Hugin, it joins the earliest whose first image it shares any of the variables with."""
+    firsts: dict[tuple[str, int], int] = {}  # by a variable, and the image that gives its value
+    groups: list[set[int]] = []
     for k, line in enumerate(images):
-        for other in (line.links[key] for key in keys if key in line.links):
-            if (joined := groups[k]) is not groups[other]:
-                groups[other] |= joined
-                for member in joined:
-                    groups[member] = groups[other]
+        variables = [(key, line.links.get(key, k)) for key in keys]
+        if (first := min(firsts.get(variable, k) for variable in variables)) == k:
+            firsts |= dict.fromkeys(variables, k)
+        groups.append(groups[first] if first < k else set())
+        groups[k].add(k)
     return groups
 
 

@@ -1,5 +1,7 @@
 """Whole batches: names, resuming, failures and templates."""
 
+import json
+import re
 import shutil
 import subprocess
 import sys
@@ -73,6 +75,57 @@ def test_a_killed_batch_resumes(card):
     result = stitch_batch("card", "out")
     assert groups_of(result) == card and set(states(result)) == {"written", "up to date"}
     assert {path.suffix or path.name for path in Path("out/.stitch").iterdir()} == {".json", "lock"}
+
+
+@pytest.mark.parametrize("second", ["A", "B"], ids=["one tree", "two cards"])
+def test_batches_that_share_a_folder_take_turns(second):
+    for seed, name in enumerate("AB"):
+        save_all(f"{name}/DCIM", row(seed, 2), "IMG_")
+    start = [sys.executable, "-m", "stitcher", "--json", "-o", "out", "--batch"]
+    batches = [subprocess.Popen([*start, name], stdout=subprocess.PIPE) for name in ("A", second)]
+    results = [json.loads(batch.communicate()[0]) for batch in batches]
+    assert sorted(state for result in results for state in states(result)) == [
+        "up to date" if second == "A" else "written",
+        "written",
+    ]
+    assert len(set(pictures("out").values())) == len({"A", second})
+
+
+@pytest.mark.parametrize("link", [False, True])
+def test_an_input_keeps_its_name_even_with_force(link):
+    stray = Path(save("card/zoo/stray.jpg" if link else "card/night/night_0.jpg", row(3, 1)[0]))
+    if link:
+        Path("card/night/night_0.jpg").symlink_to(stray.absolute())
+    before = stray.read_bytes()
+    for state in ("written", "up to date"):
+        result = stitch_batch("card", "card/night", force=True)
+        assert states(result) == [state] * 3 and stray.read_bytes() == before
+        assert re.fullmatch(r"card/night/night_0\.\w{8}\.jpg", result["panoramas"][2]["output"])
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("night_0_files", {"format": "dzi"}),
+        ("night_0.html", {"report": "i.html"}),
+        ("i.html", {"report": "card/i.html"}),
+    ],
+)
+def test_no_tiles_or_page_replace_an_input_of_another_job(name, options):
+    stray = Path(save("card/night_0_files/stray.jpg", row(3, 1)[0]))
+    if name.endswith(".html"):
+        Path("card", name).symlink_to(stray.absolute())
+    before = stray.read_bytes()
+    [failure] = stitch_batch("card", "card", force=True, **options)["failed"]
+    assert name in failure["reason"] and stray.read_bytes() == before
+
+
+@pytest.mark.parametrize("length", [10])
+def test_a_folder_in_which_nothing_decodes_is_listed(card, length):
+    for name in card[2]:
+        Path(name).write_bytes(Path(name).read_bytes()[:length])
+    result = stitch_batch("card/night", "out", report="index.html")
+    assert states(result) == [] and [each["photo"] for each in result["left_out"] if each["unreadable"]] == card[2]
 
 
 def test_names_never_collide_within_a_run_or_between_runs():

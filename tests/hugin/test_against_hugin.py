@@ -108,6 +108,8 @@ TRIANGLE = 'p"300 60 470 180 280 300"'
     [
         (["y-30", "y0 S40,400,30,300", "y30 f2 v70 S90,410,10,330"], ""),
         (["y-30", "y0 v=0", "y30"], f"k i0 t4 {TRIANGLE}\nk i2 t0 {TRIANGLE}"),
+        *(([f"y-30 {key}0", f"y0 {key}=0", "y30"], f"k i0 t4 {TRIANGLE}") for key in ("a", "d", "Vb", "Ra", "Eev")),
+        (["y-30 a0", "y0 a=0 d0", "y30 d=1"], f"k i2 t4 {TRIANGLE}"),
         (["y-30", "y0", "y30"], f"k i0 t1 {TRIANGLE}"),
         (["y-30 j0", "y-20 j=0", "y0 j1"], f'k i0 t3 {TRIANGLE}\nk i1 t2 p"20 20 150 40 60 200"'),
     ],

@@ -30,6 +30,7 @@ k i0 t1 p"60 10 90 10 90 40"
 #hugin_outputLDRBlended true
 #hugin_outputLDRLayers false
 """
+VARIANTS = [TEXT.replace(" R0 ", f" R0 {kind} ") for kind in ("T", "TUINT8", "TFLOAT")]
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def written(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("text", [TEXT, TEXT.replace("\n", "\r\n"), "\ufeff" + TEXT, TEXT + "*\nanything"])
+@pytest.mark.parametrize("text", [TEXT, TEXT.replace("\n", "\r\n"), "\ufeff" + TEXT, TEXT + "*\nanything", *VARIANTS])
 def test_hugins_own_forms_are_read(written, text):
     project = read_project(written(text))
     first, second = project.alignment.cameras.values()

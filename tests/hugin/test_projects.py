@@ -1,5 +1,6 @@
 """Projects and templates, against known truth. Needs no Hugin."""
 
+import re
 import shutil
 
 import numpy as np
@@ -80,6 +81,49 @@ def test_photos_may_cross_the_edge_of_a_full_circle(tmp_path, yaw):
     panorama = stitcher.stitch([tools.project(tmp_path, [f"y{yaw}", f"y{yaw + 30}"], RING)])
     layers = [tools.placed(layer, 1200, 400) for layer in panorama.save_layers(tmp_path / "layers")]
     assert [np.count_nonzero(each[200, :, 3]) for each in (*layers, panorama.to_array(alpha=True))] == [200, 200, 300]
+
+
+def test_one_file_serves_both_lenses_of_a_dual_fisheye(tmp_path):
+    x, y = np.meshgrid(*[(np.arange(400) - 199.5) * np.radians(200) / 400] * 2)
+    angle = np.hypot(x, y)
+    rays = np.dstack([x * np.sinc(angle / np.pi), y * np.sinc(angle / np.pi), np.cos(angle)])
+    for seed in (0, 1):
+        halves = [scenes.sphere_world(seed).colours(rays @ scenes.rotation(yaw)) for yaw in (0, 180)]
+        tools.store(tmp_path / f"{seed}.jpg", np.hstack(halves))
+    lenses = [f"f2 w800 h400 v400 y{180 * k} d{400 * k - 200} S{400 * k},{400 * k + 400},0,400" for k in (0, 1)]
+    path = tools.project(tmp_path, lenses, "f2 w720 h360 v360")
+    path.write_text(path.read_text().replace("1.jpg", "0.jpg"))
+    for seed, panorama in enumerate([stitcher.stitch([path]), stitcher.stitch([tmp_path / "1.jpg"], template=path)]):
+        picture = panorama.to_array(alpha=True)
+        assert picture[..., 3].all() and tools.difference(picture, truth(panorama, seed)) < 6
+        panorama.save_project(again := tmp_path / "again.pto")
+        assert tools.difference(stitcher.stitch([again]).to_array(alpha=True), picture) < 1
+
+
+@pytest.mark.parametrize(
+    ("written", "stored"),
+    [(r"C:\Users\me\{}.jpg", "{}.jpg"), ("D:/a/{}.jpg", "{}.jpg"), (r"\\nas\share\{}\a.jpg", "{}/a.jpg")],
+)
+def test_windows_paths_lead_to_the_photos_beside_the_project(tmp_path, written, stored):
+    path = tools.row(tmp_path)
+    for k in range(3):
+        (tmp_path / str(k)).mkdir()
+        (tmp_path / f"{k}.jpg").rename(tmp_path / stored.format(k))
+        path.write_text(path.read_text().replace(f"{k}.jpg", written.format(k)))
+    panorama = stitcher.stitch([path])
+    assert tools.difference(panorama.to_array(alpha=True), truth(panorama)) < 2
+
+
+def test_a_project_and_its_layers_keep_the_order_as_given(tmp_path):
+    tools.row(tmp_path)
+    photos = [tmp_path / f"{k}.jpg" for k in (2, 0, 1)]
+    first = stitcher.stitch(photos)
+    first.save_project(rig := tmp_path / "rig.pto")
+    assert re.findall(r'n"(\d)', rig.read_text()) == ["2", "0", "1"]
+    for panorama in (first, stitcher.stitch([rig]), stitcher.stitch(photos, template=rig)):
+        lefts = [Image.open(layer).tag_v2[286] for layer in panorama.save_layers(tmp_path / "layers")]
+        assert lefts[1] < lefts[2] < lefts[0]
+        assert tools.difference(panorama.to_array(alpha=True), first.to_array(alpha=True)) < 1
 
 
 def test_a_canvas_that_shows_no_photo_is_refused(tmp_path):

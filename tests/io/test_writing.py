@@ -1,6 +1,9 @@
 import json
+import os
 import re
 import resource
+import subprocess
+import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -204,6 +207,46 @@ def test_replacing_keeps_links_and_permissions(tmp_path):
     with replacing(link) as draft:
         draft.write_text("new")
     assert link.is_symlink() and real.read_text() == "new" and real.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("was_there", [False, True])
+@pytest.mark.parametrize(("name", "theirs"), [("a.jpg", "a.jpg"), ("a.dzi", "a.dzi"), ("a.dzi", "a_files/x.txt")])
+def test_a_file_that_arrives_during_the_render_is_kept(tmp_path, name, theirs, was_there):
+    def strips(alpha):
+        (tmp_path / theirs).parent.mkdir(exist_ok=True)
+        (tmp_path / theirs).write_text("theirs")
+        yield scene()
+
+    if was_there:
+        write(tmp_path / name, picture_of(scene()))
+    with pytest.raises(StitchError, match=f"{name} was written by something else"):
+        write(tmp_path / name, replace(picture_of(scene()), strips=strips))
+    assert (tmp_path / theirs).read_text() == "theirs" and not list(tmp_path.glob(".*"))
+
+
+def test_a_file_system_with_no_links_and_no_locks_takes_a_file(tmp_path, monkeypatch):
+    def unsupported(*arguments, **keywords):
+        raise OSError(95, "Operation not supported")
+
+    monkeypatch.setattr(os, "link", unsupported)
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
+    assert [write(tmp_path / "a.jpg", picture_of(scene()))] == list(tmp_path.iterdir())
+
+
+def test_the_drafts_of_a_killed_run_are_removed_and_those_of_a_live_one_are_not(tmp_path):
+    script = """if True:
+        import pathlib, sys, stitcher.io.atomic
+        with stitcher.io.atomic.replacing(pathlib.Path(sys.argv[1])) as draft:
+            print(draft.write_text("half"), flush=True)
+            input()
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path / "other.txt"], **pipes) as other:
+        other.stdout.readline()
+        path = write(tmp_path / "a.jpg", picture_of(scene()))
+        assert len(list(tmp_path.rglob("other.txt"))) == 1
+        other.kill()
+    assert [write(path, picture_of(scene()))] == list(tmp_path.iterdir())
 
 
 def test_tiles_are_put_back_if_their_file_cannot_follow(tmp_path, monkeypatch):
