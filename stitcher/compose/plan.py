@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from stitcher.compose import seam_correction
+from stitcher.compose import local_warp, seam_correction
 from stitcher.compose.exposure import GainCompression, Levels, fit_exposures, gain_field
 from stitcher.compose.framing import aim, canvas_of_at_most, canvas_within, crop_box, projection_of
 from stitcher.compose.seams import Coverage, find_seams, parallax_test
@@ -77,7 +77,7 @@ def compose(
     seams = find_seams(warped, overlaps, small, lambda overlap: options.local_warp and has_parallax(overlap), workers)
 
     def displaced(photo: WarpedPreview) -> tuple[Raster | None, tuple[Box, Mask]]:
-        field = seam_correction.displacement(photo, seams.sides[photo.id])
+        field = local_warp.displacement(photo, seams.sides[photo.id])
         covered = (
             covered_by(previews[photo.id].grey, photo.camera, photo.points + values_at(field, photo.points))
             if field

@@ -1,4 +1,4 @@
-"""Closes what is left at the seams. Each photo goes halfway to meet its neighbour, in place and in colour."""
+"""Closes the step in colour that is left at the seams. Each photo goes halfway to meet its neighbour."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from stitcher.image.tone import PEDESTAL
 from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
 
 _FIELD_CELLS = 128  # along the diagonal
-_LEVELS = (3, 3, 2, 1, 0)  # see `_spread`
+_LEVELS = (3, 3, 2, 1, 0)  # see `spread`
 _COLOUR_WINDOW = (5, 5)  # cells
 _LEAST_TRUST = 0.1  # in flow that was only filled in from around
 _SIGMA = 1.5  # of the blur, in cells of each level of the pyramid
@@ -85,17 +85,11 @@ def _local_mean(colour: Pixels, shared: Mask, cells: Floats) -> Floats:
 def touch_up(photo: WarpedPreview, sides: Sequence[SeamSide]) -> Raster | None:
     if not sides:
         return None
-    field = _spread(photo, [(side.places, side.log_gains, side.colour_trust) for side in sides])
+    field = spread(photo, [(side.places, side.log_gains, side.colour_trust) for side in sides])
     return replace(field, pixels=np.exp(field.pixels))
 
 
-def displacement(photo: WarpedPreview, sides: Sequence[SeamSide]) -> Raster | None:
-    if not any(side.shifts.any() for side in sides):
-        return None
-    return _spread(photo, [(side.places, side.shifts, side.shift_trust) for side in sides])
-
-
-def _spread(photo: WarpedPreview, samples: Sequence[tuple[Floats, Floats, Floats]]) -> Raster:
+def spread(photo: WarpedPreview, samples: Sequence[tuple[Floats, Floats, Floats]]) -> Raster:
     """A field that takes values (k, channels) at places (k, 2) along a line, with weights (k,), and fades away from it.
 
     Each level, the widest first, adds a blur of what the wider ones left over. So the mean of a difference is spread
