@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+LOWEST := build/lowest
 PEERS := benchmarks/.cache/peers
 
-.PHONY: install demo test regression lint bench bench-features
+.PHONY: install demo test test-lowest regression lint bench bench-features
 
 install: $(INSTALLED)
 
@@ -19,6 +20,13 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q
+
+# The tests that lean most on libraries, at the lowest versions that pyproject.toml allows. pyvips has no wheel.
+test-lowest: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+		--only-binary :all: --no-binary pyvips --requirement pyproject.toml --extra cluster --extra raw 'pytest>=8.2'
+	$(LOWEST)/bin/python -m pytest -q tests/io tests/released tests/batch/test_cluster.py tests/test_regression.py
 
 regression: install
 	$(BIN)/pytest -q tests/test_regression.py

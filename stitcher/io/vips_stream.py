@@ -10,7 +10,9 @@ import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain, islice
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.workers import starting_threads
 
 _POLL = 0.05  # seconds between looks at an encoder that may have failed
+_THREADS = 4  # ours, and libvips's worker and two writers
 
 
 def encode(
@@ -53,7 +56,9 @@ def encode(
             with suppress(queue.Full):
                 return stream.strips.put(strip, timeout=_POLL)
 
+    strips = chain(list(islice(strips, 1)), strips)  # so that the renderer has its threads first
     with starting_threads():
+        _try_threads(_THREADS)
         threading.Thread(target=run, name="encoder", daemon=True).start()
     try:
         for strip in strips:
@@ -68,6 +73,17 @@ def encode(
         done.wait(patience)
     if failures:
         raise failures[0]
+
+
+def _try_threads(count: int) -> None:
+    """libvips crashes if the system refuses it a writer thread, so we ask first."""
+    all_started = threading.Event()
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            for _ in range(count):
+                pool.submit(all_started.wait)
+        finally:
+            all_started.set()
 
 
 class _Stream:

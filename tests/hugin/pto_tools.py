@@ -83,7 +83,7 @@ def enblend(layers, width, height, left=0, top=0):
 def placed(layer, width, height, left=0, top=0):
     """A positioned TIFF on its canvas."""
     with Image.open(layer) as image:
-        x, y = (round(image.tag_v2.get(286 + axis, 0) * image.tag_v2[282 + axis]) for axis in (0, 1))
+        x, y = (round(float(image.tag_v2.get(286 + axis, 0)) * float(image.tag_v2[282 + axis])) for axis in (0, 1))
         canvas = Image.new(image.mode, (width, height))
         canvas.paste(image, (x - left, y - top))
     return np.array(canvas)
