@@ -127,7 +127,8 @@ def write_picture(
             image.set_type(vips.BLOB, "icc-profile-data", format.profile)
         encoder.save(image, draft, quality, workers)
 
-    with replacing(path, tiles_of(real(path))) as draft, closing(picture.strips(alpha)) as strips:
+    tiles = [tiles_of(real(path))] if encoder is DEEP_ZOOM else []
+    with replacing(path, *tiles) as draft, closing(picture.strips(alpha)) as strips:
         vips_stream.encode(
             strips, (picture.height, picture.width, format.channels + alpha), format.bits, save, encoder.patience
         )

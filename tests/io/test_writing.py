@@ -200,6 +200,10 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, suffix):
         assert contents(tmp_path) == before
 
 
+def test_the_longest_name_can_be_written(tmp_path):
+    assert is_ours(write(tmp_path / f"{'a' * 251}.jpg", picture_of(scene())))
+
+
 def test_replacing_keeps_links_and_permissions(tmp_path):
     real, link = tmp_path / "real.txt", tmp_path / "link.txt"
     real.touch(0o600)
