@@ -83,7 +83,7 @@ def _describe_camera(layer: Layer, plan: Plan, errors: Iterable[Floats]) -> Entr
         "focal_px": round(lens.focal, 2),
         "distortion": [round(term, 6) for term in (lens.a, lens.b, lens.c)],
         "centre_px": centre.round(3).tolist() if np.isfinite(centre).all() else None,
-        "gain": gains.mean(0, float).round(4).tolist() if len(gains) else layer.exposure.gains.round(4).tolist(),
+        "gain": layer.exposure.factors(gains.mean(0, float) if len(gains) else layer.exposure.gains).round(4).tolist(),
     }
 
 

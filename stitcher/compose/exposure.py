@@ -1,56 +1,50 @@
-"""One photometric fit over all overlaps: exposure and white balance for each photo, shading for each lens.
+"""The photometric fit: the camera's tone curve, each lens's shading, and each photo's exposure and white balance.
 
-Stored values are close to a power of the light, so a factor on the light is a factor on them. In logarithms the fit
-is linear: where two photos show one spot, log value + log gain is the same in both.
+Where two photos show one spot, log light + log gain is the same in both. What varies within an overlap tells the curve
+and the shading. Each overlap's mean difference then tells the gains. A correction is made only if it predicts samples
+that it was not fitted to.
 """
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from stitcher.compose.warped_preview import Overlap, WarpedPreview, as_field, field_points
-from stitcher.geometry.camera import Camera
+from stitcher.compose.warped_preview import Overlap, WarpedPreview
 from stitcher.geometry.least_squares import NormalEquations, simplest_enough
-from stitcher.geometry.rotation import unit
 from stitcher.image import grid
 from stitcher.image.filters import grey_of
-from stitcher.image.raster import Raster
+from stitcher.image.tone import BURNT, log_light
 from stitcher.model.plan import Exposure
 from stitcher.model.view import View
-from stitcher.runtime.arrays import Floats, Mask, Pixels
+from stitcher.runtime.arrays import Floats, Integers
 from stitcher.runtime.workers import Workers
 
-_FIELD_CELLS = 64  # along the diagonal
 _SAMPLES = (60, 200)  # of each overlap: the fewest and the most
-_ALL_SAMPLES = 1_000_000  # of all overlaps together, within those bounds
-_FEWEST_CELLS, _ENOUGH_CELLS = 50, 800  # usable ones, for an overlap to count at all, and in full
+_ALL_SAMPLES = 600_000  # of all overlaps together, within those bounds
+_FEWEST_CELLS, _ENOUGH_CELLS = 50, 800  # of an overlap, for it to count at all, and in full
 _MOST_OVERLAPS = 8  # of each photo, the largest first
+_OVERLAPS_A_LENS = 100  # are enough to tell the curve and the shading
 _BLUR = 5  # cells; averages noise and small misalignment away
-_DARKEST, _BRIGHTEST = 8, 245  # beyond these a value may be clipped
-_MODEL_ERROR = 0.01  # log units: stored values are only nearly a power of the light
+_DARKEST = 8  # levels; a value below this may be clipped
+_MODEL_ERROR = 0.01  # share of a value: the curve is only near the camera's
 _MISALIGNMENT = 0.05  # share of the contrast around a sample that ends up in its difference
-_GAIN_SIGMA = 0.15  # standard deviations of the priors, in log units
-_SHADING_SIGMA = (0.3, 0.2, 0.2, 0.3, 0.3, 0.05, 0.05)
 _INDEPENDENT_SAMPLES = 10  # what an overlap counts for against the priors
-_ORDER_MUST_GAIN = 0.97  # a richer shading is kept if it brings the held-out error below this share
-_RADIAL_SHADINGS = ((), (0,), (0, 1), (0, 1, 2))  # which of `shading_terms`
-# A microscope's lamp is rarely centred. The slopes look just like a ramp in exposure, so no held-out sample can ask
-# for them; but across more than a few tiles, a steady ramp is less likely.
-_TILE_SHADINGS = tuple((3, 4, *terms) for terms in ((), (0,), (0, 1), (0, 5, 6), (0, 1, 5, 6), (0, 1, 2, 5, 6)))
-_FEWEST_TILES = 5
+_STRIPES, _FOLDS = 6, 3  # of an overlap's samples; of the search for the shading
+_MUST_GAIN = 0.97  # a richer curve or shading is kept if it brings the error below this share
+_SHOULDERS = (0, 0.7, 0.9)  # none, as in an instrument; a mild one; a phone's
+_GAIN_SIGMA = 0.3  # standard deviations of the priors, in log units
+_SHADING_SIGMA = np.array([0.3, 0.2, 0.2, 0.3, 0.3, 0.05, 0.05])
 _TERMS = len(_SHADING_SIGMA)
-_HIGHLIGHTS = 0.02  # share of a photo's values that may be rolled off
-_BURNT = 248
-# Limits for one photo, as log gains on its stored values; 0.3 is about a stop.
-_MOST_GAIN = 0.2
-_MOST_TINT = 0.03
-_SLACK = 0.03  # up beyond its headroom, or down if it is burnt out
-_LEEWAY = 0.05  # by which compression may make a photo stand out from the others
-_REACH = 0.3  # of a photo's diagonal: the deviation of the kernel that smooths the field
+_RADIAL_SHADINGS = ((), (0,), (0, 1), (0, 1, 2))  # which of `shading_terms`
+_SLOPES = (3, 4)
+_FLAT_SHADINGS = (*_RADIAL_SHADINGS[:3], (0, 5, 6), (0, 1, 5, 6), (0, 1, 2, 5, 6), (0, 3, 4), (0, 1, 3, 4, 5, 6))
+# What `_lopsidedness` expects: how much exposures differ, from locked to automatic; how steep a lamp's slope is.
+_GAIN_SPREADS, _SLOPE_SIGMA = np.array([0.003, 0.01, 0.03, 0.1, 0.3]), 0.1
+_ODDS_OF_LOPSIDED = 0.2
 
 
 def shading_terms(view: View, points: Floats) -> Floats:
@@ -60,15 +54,17 @@ def shading_terms(view: View, points: Floats) -> Floats:
     return np.stack([r2 - 1 / 3, r2 * r2 - 0.16, r2 * r2 * r2 - 0.09, x, y, x * y, x * x - y * y], -1)
 
 
-@dataclass(frozen=True)
-class _Samples:
-    differences: Floats  # (k, channels): log a − log b
+class _Samples(NamedTuple):
+    """Of one overlap; or of all, with one more axis in front."""
+
+    values: Floats  # (2, channels, k): shares of white, in a and in b
+    precision: Floats  # (channels, k): the inverse of the expected error of their difference; 0 if one may be clipped
     terms: Floats  # (k, 2 · terms): the shading terms in a, and their negatives in b
-    precision: Floats  # (k,): the inverse of each one's expected error, up to a common factor
 
 
 def fit_exposures(
     warped: dict[int, WarpedPreview],
+    means: Mapping[int, float],
     overlaps: Sequence[Overlap],
     parts: Callable[[Overlap], Sequence[WarpedPreview]],
     is_flat: bool,
@@ -77,17 +73,25 @@ def fit_exposures(
     """`parts` gives an overlap's two photos, in cells of the usual size however many photos there are."""
     index = {view: k for k, view in enumerate(warped)}
     lenses: dict[object, int] = {}
-    lens_of = [lenses.setdefault(_lens_key(photo, is_flat), len(lenses)) for photo in warped.values()]
+    lens_of = np.array([lenses.setdefault(_lens_key(photo, is_flat), len(lenses)) for photo in warped.values()])
     channels = np.atleast_3d(next(iter(warped.values())).colour).shape[2]
     overlaps = _largest(overlaps)
-    count = int(np.clip(_ALL_SAMPLES // max(1, len(overlaps)), *_SAMPLES))
+    count = int(np.clip(_ALL_SAMPLES // max(1, len(overlaps)), *_SAMPLES)) // _STRIPES * _STRIPES
     sampled = workers.map(lambda overlap: _sample(count, *parts(overlap)), overlaps)
     ends = np.array([(index[o.a], index[o.b]) for o, samples in zip(overlaps, sampled, strict=True) if samples])
-    gains, shadings = np.zeros((len(warped), channels)), np.zeros((len(lenses), _TERMS))
+    shoulder, gains, shadings = 0.0, np.zeros((len(warped), channels)), np.zeros((len(lenses), _TERMS))
     if len(ends):
-        problem = _Problem([samples for samples in sampled if samples], ends, np.array(lens_of))
-        gains, shadings = problem.best(_TILE_SHADINGS if is_flat and len(warped) >= _FEWEST_TILES else _RADIAL_SHADINGS)
-    return {view: Exposure(np.exp(gains[k]), shadings[lens_of[k]]) for view, k in index.items()}
+        samples = _Samples(*map(np.array, zip(*filter(None, sampled), strict=True)))
+        columns = (lens_of[ends][..., None] * _TERMS + np.arange(_TERMS)).reshape(len(ends), -1)
+        clips = all(np.dtype(photo.view.dtype).kind != "f" for photo in warped.values())
+        candidates = _SHOULDERS if clips else _SHOULDERS[:1], _FLAT_SHADINGS if is_flat else _RADIAL_SHADINGS
+        shoulder, shadings = _curve_and_shading(samples, columns, len(lenses), *candidates)
+        steps = _Steps.of(_Differences.of(samples, columns, shoulder).shaded(shadings), ends, len(warped))
+        if is_flat and (slopes := _lopsidedness(steps)).any():
+            shadings[:, _SLOPES] += slopes
+            steps = replace(steps, means=steps.means + (steps.slopes @ slopes)[:, None, None])
+        gains = steps.gains()
+    return {view: Exposure(np.exp(gains[k]), shadings[lens_of[k]], shoulder, means[view]) for view, k in index.items()}
 
 
 def _lens_key(photo: WarpedPreview, is_flat: bool) -> object:
@@ -107,152 +111,178 @@ def _largest(overlaps: Sequence[Overlap]) -> list[Overlap]:
 
 
 def _sample(count: int, a: WarpedPreview, b: WarpedPreview) -> _Samples | None:
-    window = (_BLUR, _BLUR)
-    usable = a.covered & b.covered
-    for photo in (a, b):
-        usable &= cv2.inRange(photo.colour, (0,) * 4, (_BRIGHTEST,) * 4) > 0
-    cells = np.flatnonzero(grid.erode(usable, _BLUR // 2, edge=False))
+    """Each channel counts where it is not clipped, or a subject that fills one channel would show only its shadows."""
+    window, burnt = np.ones((_BLUR, _BLUR), np.uint8), 255 * BURNT
+    brightest = cv2.dilate(cv2.max(a.colour, b.colour), window)
+    white = cv2.inRange(brightest, (burnt,) * 4, (255,) * 4) > 0
+    cells = np.flatnonzero(grid.erode(a.covered & b.covered, _BLUR // 2, edge=False) & ~white)
     if len(cells) < _FEWEST_CELLS:
         return None
     # Steps of the golden ratio do not fall into line with the rows.
-    at = np.unravel_index(cells[(np.sort(np.arange(count) * 0.618034 % 1) * len(cells)).astype(int)], usable.shape)
-    in_a, in_b = (cv2.boxFilter(photo.colour, cv2.CV_32F, window)[at].reshape(count, -1) for photo in (a, b))
+    at = np.unravel_index(cells[(np.sort(np.arange(count) * 0.618034 % 1) * len(cells)).astype(int)], white.shape)
+    values = np.array([cv2.boxFilter(each.colour, cv2.CV_32F, window.shape)[at].reshape(count, -1) for each in (a, b)])
     if a.view.channels != b.view.channels:  # a grey photo says nothing about white balance
-        in_a, in_b = (np.repeat(grey_of(values[None]).T, 3, axis=1) for values in (in_a, in_b))
-    contrast = cv2.morphologyEx(grey_of(a.colour), cv2.MORPH_GRADIENT, np.ones(window, np.uint8))[at]
-    level = np.minimum(in_a.mean(1), in_b.mean(1))
-    error = _MODEL_ERROR + (1 + _MISALIGNMENT * contrast) / (level + 1)
-    precision = (level > _DARKEST) * min(1, len(cells) / _ENOUGH_CELLS) / error
+        values[:] = grey_of(values)[..., None]
+    contrast = cv2.morphologyEx(a.colour, cv2.MORPH_GRADIENT, window)[at].reshape(count, -1)
+    usable = (values.min(0) > _DARKEST) & (brightest[at].reshape(count, -1) < burnt)
+    error = (1 + _MODEL_ERROR * values.mean(0) + _MISALIGNMENT * contrast) / 255
+    precision = usable * min(1, len(cells) / _ENOUGH_CELLS) / error
     terms = np.hstack([shading_terms(a.view, a.points[at]), -shading_terms(b.view, b.points[at])])
-    return _Samples(np.log(np.maximum(in_a, 1) / np.maximum(in_b, 1)), terms.astype(np.float32), precision)
+    values = values.swapaxes(1, 2).clip(1) / 255
+    return _Samples(values, precision.T.astype(np.float32), terms.astype(np.float32)) if usable.any() else None
 
 
-class _Problem:
-    """The unknowns are a log gain for each photo, then the shading coefficients of each lens."""
-
-    def __init__(self, samples: Sequence[_Samples], ends: Floats, lens_of: Floats) -> None:
-        self.views, self.lenses = len(lens_of), lens_of.max() + 1
-        self.differences = np.array([each.differences for each in samples])
-        self.precision = np.array([each.precision for each in samples])
-        terms = np.array([each.terms for each in samples])
-        self.jacobian = np.concatenate([np.broadcast_to((1.0, -1.0), (*terms.shape[:2], 2)), terms], -1)
-        of_lenses = self.views + lens_of[ends][..., None] * _TERMS + np.arange(_TERMS)
-        self.columns = np.hstack([ends, of_lenses.reshape(len(ends), -1)])
-        sigmas = np.concatenate([np.full(self.views, _GAIN_SIGMA), np.tile(_SHADING_SIGMA, self.lenses)])
-        self.prior = terms.shape[1] / _INDEPENDENT_SAMPLES / sigmas**2, np.zeros(len(sigmas))
-
-    def best(self, shadings: Sequence[tuple[int, ...]]) -> tuple[Floats, Floats]:
-        """Log gains (photos, channels) and shadings (lenses, terms), with the shading that predicts best."""
-        brightness = self.differences.mean(-1)
-        residuals = brightness - np.median(brightness, axis=1, keepdims=True)
-        for _ in range(3):  # reweighting, so that what moved drops out
-            weights = self._weights(residuals)
-            residuals = self._residuals(
-                brightness, self._equations(brightness, weights).solve(self._free(shadings[-1]))
-            )
-        count = brightness.shape[1]
-        fold_of = np.arange(count) * 6 // count % 3  # whole stripes of each overlap are held out
-        folds = [self._equations(brightness, weights * (fold_of != fold)) for fold in range(3)]
-
-        def held_out_error(shading: tuple[int, ...]) -> float:
-            errors = [self._residuals(brightness, equations.solve(self._free(shading))) for equations in folds]
-            return float(np.sqrt((weights * np.choose(fold_of, errors) ** 2).sum()))
-
-        chosen = simplest_enough(shadings, held_out_error, _ORDER_MUST_GAIN)
-        solution = self._equations(brightness, weights).solve(self._free(chosen))
-        gains = np.empty((self.views, self.differences.shape[2]))
-        for channel, differences in enumerate(np.moveaxis(self.differences, -1, 0)):
-            tint = self._equations(differences - brightness, weights).solve(self._free(()))
-            gains[:, channel] = (solution + tint)[: self.views]
-        return gains, solution[self.views :].reshape(self.lenses, _TERMS)
-
-    def _free(self, shading: tuple[int, ...]) -> Mask:
-        return np.concatenate([np.ones(self.views, bool), np.tile(np.isin(range(_TERMS), shading), self.lenses)])
-
-    def _equations(self, differences: Floats, weights: Floats) -> NormalEquations:
-        return NormalEquations.of(self.columns, self.jacobian, differences, weights, self.prior)
-
-    def _residuals(self, differences: Floats, solution: Floats) -> Floats:
-        residuals: Floats = differences + (self.jacobian @ solution[self.columns][..., None])[..., 0]
-        return residuals
-
-    def _weights(self, residuals: Floats) -> Floats:
-        """Cauchy's, at the scale of the errors seen."""
-        errors = np.abs(residuals) * self.precision
-        scale = 2 * np.median(errors) + 0.02
-        weights: Floats = self.precision**2 / (scale**2 + errors**2)
-        return weights
+def _mean(values: Floats, weights: Floats, axis: int = -1) -> Floats:
+    return np.asarray((values * weights).sum(axis, keepdims=True) / (weights.sum(axis, keepdims=True) + 1e-9))
 
 
-class Levels(NamedTuple):
-    """Of a photo as it was shot, from 1 to 255."""
+@dataclass(frozen=True)
+class _Differences:
+    """Of log light, a − b, at the samples (overlaps, channels, k)."""
 
-    mean: float
-    highlights: float
-    has_white: bool  # burnt out in all channels, over more than a few specks
+    logs: Floats
+    precision: Floats
+    weights: Floats
+    terms: Floats  # see `_Samples`
+    columns: Integers  # (overlaps, 2 · terms): the places of their coefficients among those of all lenses
 
     @classmethod
-    def of(cls, pixels: Pixels) -> "Levels":
-        counts = cv2.calcHist([pixels.reshape(len(pixels), -1)[::2]], [0], None, [256], [0, 256]).ravel()
-        highlights = np.searchsorted(counts.cumsum(), (1 - _HIGHLIGHTS) * counts.sum())
-        white = cv2.countNonZero(cv2.inRange(pixels, (_BURNT,) * 4, (255,) * 4)) / np.prod(pixels.shape[:2])
-        return cls(
-            max(1, float(counts @ np.arange(256) / counts.sum())),
-            max(1, float(highlights)),
-            bool(white > _HIGHLIGHTS / 2),
+    def of(cls, samples: _Samples, columns: Integers, shoulder: float) -> "_Differences":
+        a, b = samples.values.swapaxes(0, 1)
+        rise_a, rise_b = (v * (1 - shoulder * v) for v in (a, b))  # of a value, for a unit of log light
+        precision = samples.precision * rise_a * rise_b / np.sqrt((rise_a**2 + rise_b**2) / 2)
+        return cls(log_light(a, shoulder) - log_light(b, shoulder), precision, precision**2, samples.terms, columns)
+
+    def errors(self) -> Floats:
+        """What no gain can take away, in standard deviations."""
+        return np.asarray(np.abs(self.logs - _mean(self.logs, self.weights)) * self.precision)
+
+    def shaded(self, shadings: Floats) -> "_Differences":
+        coefficients = shadings.astype(np.float32).ravel()[self.columns]
+        return replace(self, logs=self.logs + (self.terms @ coefficients[..., None]).swapaxes(1, 2))
+
+    def robust_weights(self) -> Floats:
+        """Cauchy's, at the scale of the errors seen, so that what moved drops out."""
+        weights = self.weights
+        for _ in range(2):
+            errors = replace(self, weights=weights).errors()
+            scale = 2 * float(np.median(errors[self.precision > 0])) + 0.02
+            weights = self.precision**2 / (scale**2 + errors**2)
+        return weights
+
+    def centred(self) -> tuple[Floats, Floats, Floats]:
+        """Terms, differences in brightness and their weights, less the mean of each overlap."""
+        weights = self.weights.mean(1)
+        brightness = _mean(self.logs - _mean(self.logs, self.weights), self.weights, 1)[:, 0]
+        return self.terms - _mean(self.terms, weights[..., None], 1), brightness, weights
+
+
+def _curve_and_shading(
+    samples: _Samples, columns: Integers, lenses: int, shoulders: Sequence[float], shadings: Sequence[tuple[int, ...]]
+) -> tuple[float, Floats]:
+    """The shoulder, and coefficients (lenses, terms)."""
+    some = np.s_[:: max(1, len(columns) // (_OVERLAPS_A_LENS * lenses))]
+    samples, columns = _Samples(*(each[some] for each in samples)), columns[some]
+    count = samples.terms.shape[1]
+    prior = np.tile(count / _INDEPENDENT_SAMPLES / _SHADING_SIGMA**2, lenses), np.zeros(lenses * _TERMS)
+
+    def solved(equations: NormalEquations, shading: tuple[int, ...]) -> Floats:
+        return equations.solve(np.tile(np.isin(range(_TERMS), shading), lenses))
+
+    fits, misfits = {}, {}
+    for shoulder in shoulders:
+        shaded = fit = _Differences.of(samples, columns, shoulder)
+        for _ in range(2):
+            fit = replace(fit, weights=shaded.robust_weights())
+            shaded = fit.shaded(solved(NormalEquations.of(columns, *fit.centred(), prior), shadings[-1]))
+        fits[shoulder], misfits[shoulder] = fit, float(np.log1p(shaded.errors()).sum())
+    shoulder = simplest_enough(shoulders, misfits.__getitem__, _MUST_GAIN)
+
+    # Whole overlaps are held out, or stripes of each if there are too few.
+    terms, brightness, weights = fits[shoulder].centred()
+    is_few = len(columns) < _FOLDS * lenses
+    fold_of = (np.arange(count) * _STRIPES // count if is_few else np.arange(len(columns))[:, None]) % _FOLDS
+    folds = [NormalEquations.of(columns, terms, brightness, weights * (fold_of != k), prior) for k in range(_FOLDS)]
+
+    def held_out_error(shading: tuple[int, ...]) -> float:
+        errors = [brightness + (terms @ solved(fold, shading)[columns][..., None])[..., 0] for fold in folds]
+        return float(np.sqrt((weights * np.choose(fold_of, errors) ** 2).sum()))
+
+    chosen = simplest_enough(shadings, held_out_error, _MUST_GAIN)
+    equations = NormalEquations.of(columns, terms, brightness, weights, prior)
+    return shoulder, solved(equations, chosen).reshape(lenses, _TERMS)
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """The mean difference of log light (overlaps, channels, 2), in two interleaved halves of each overlap."""
+
+    means: Floats
+    weights: Floats
+    slopes: Floats  # (overlaps, 2): what a unit slope of all shadings, in x and in y, would add
+    ends: Integers  # (overlaps, 2)
+    photos: int
+
+    @classmethod
+    def of(cls, differences: _Differences, ends: Integers, photos: int) -> "_Steps":
+        weights = differences.robust_weights()
+        *shape, count = weights.shape
+        sums, totals = (
+            each.reshape(*shape, _STRIPES // 2, 2, -1).sum((2, 4), float) * _INDEPENDENT_SAMPLES / count
+            for each in (differences.logs * weights, weights)
         )
+        terms = _mean(differences.terms, weights.mean(1)[..., None], 1).reshape(-1, 2, _TERMS).sum(1)
+        return cls(sums / (totals + 1e-9), totals, terms[:, _SLOPES], ends, photos)
+
+    def solved(self, steps: Floats, weights: Floats) -> Floats:
+        """The log gains that close one step (overlaps,) of each overlap."""
+        prior = np.full(self.photos, _GAIN_SIGMA**-2), np.zeros(self.photos)
+        jacobian = np.broadcast_to((1.0, -1.0), (len(steps), 1, 2))
+        equations = NormalEquations.of(self.ends, jacobian, steps[:, None], weights[:, None], prior)
+        return equations.solve(np.ones(self.photos, bool))
+
+    def left(self, steps: Floats, gains: Floats) -> Floats:
+        return np.asarray(steps + gains[self.ends[:, 0]] - gains[self.ends[:, 1]])
+
+    def brightness(self) -> tuple[Floats, Floats]:
+        """Steps and weights (overlaps, 2)."""
+        return _mean(self.means, self.weights, 1)[:, 0], self.weights.mean(1)
+
+    def gains(self) -> Floats:
+        """Logs (photos, channels). A channel that is clipped follows the others."""
+        steps, weights = self.brightness()
+        gains = self.solved(_mean(steps, weights)[:, 0], weights.sum(1))
+        misses = self.left(_mean(steps, weights)[:, 0], gains) ** 2 * weights.sum(1)
+        trust = 1 / (1 + misses / (4 * np.median(misses) + 4))[:, None]  # an overlap may be wrong as a whole, by flare
+        exposures = self._if_it_helps(steps[:, None], (weights * trust)[:, None])
+        return np.asarray(exposures + self._if_it_helps(self.means - steps[:, None], self.weights * trust[..., None]))
+
+    def _if_it_helps(self, steps: Floats, weights: Floats) -> Floats:
+        """The gains (photos, n) for steps (overlaps, n, 2), or none if those of one half do not help the other."""
+
+        def solved(steps: Floats, weights: Floats) -> Floats:
+            return np.column_stack([self.solved(*each) for each in zip(steps.T, weights.T, strict=True)])
+
+        left = [self.left(steps[..., k], solved(steps[..., 1 - k], weights[..., 1 - k])) for k in (0, 1)]
+        if (weights * np.stack(left, -1) ** 2).sum() >= (weights * steps**2).sum():
+            return np.zeros((self.photos, steps.shape[1]))
+        return solved(_mean(steps, weights)[..., 0], weights.sum(-1))
 
 
-class GainCompression:
-    """Keeps a scene that spans sun and shade within the range of one picture.
+def _lopsidedness(steps: _Steps) -> Floats:
+    """The slopes of the shading, in x and in y, that the overlaps cannot tell from a steady ramp in exposure.
 
-    One exposure for all would burn out the sunny side and blacken the other. So gain that would clip or darken a photo
-    too much is taken back, by a field that is smooth over the world. All photos share it, so it adds no step at a seam.
+    A lamp is rarely centred, but unrelated exposures show some ramp by chance. So the two are weighed by how likely
+    each makes the gains, whatever their spread.
     """
-
-    def __init__(
-        self,
-        cameras: Mapping[int, Camera],
-        exposures: Mapping[int, Exposure],
-        levels: Mapping[int, Levels],
-        is_flat: bool,
-    ) -> None:
-        self._is_flat = is_flat
-        self._centres = np.array([self._places(camera, np.array(camera.lens.centre)) for camera in cameras.values()])
-        self._reach = _REACH * np.median([camera.lens.diagonal / camera.resolution for camera in cameras.values()])
-        log_gains = np.log([exposures[view].gains for view in cameras])
-        self._excess = _excess(log_gains, [levels[view] for view in cameras])
-
-    def log_gains(self, camera: Camera, points: Floats) -> Floats | float:
-        """At points (..., 2) of a photo: (..., channels)."""
-        if not self._excess.any():
-            return 0
-        centre = self._places(camera, np.array(camera.lens.centre))
-        near = np.linalg.norm(self._centres - centre, axis=1) < self._reach * (4 + 0.5 / _REACH)
-        places, centres = self._places(camera, points) - centre, self._centres[near] - centre
-        nearness = (places @ centres.T - (centres * centres).sum(1) / 2) / self._reach**2
-        weights = np.exp(nearness - nearness.max(-1, keepdims=True))
-        log_gains: Floats = -(weights @ self._excess[near]) / weights.sum(-1, keepdims=True)
-        return log_gains
-
-    def _places(self, camera: Camera, points: Floats) -> Floats:
-        world = camera.world_from_photo(points)
-        return world / np.maximum(world[..., 2:], 1e-3) if self._is_flat else unit(world)
-
-
-def _excess(log_gains: Floats, levels: list[Levels]) -> Floats:
-    """Of log gains (photos, channels). A photo that was simply exposed wrongly is corrected in full."""
-    brightness, (means, highlights, _) = log_gains.mean(1), np.array(levels).T
-    highest = np.minimum(_MOST_GAIN, np.log(255 / highlights) + _SLACK)
-    lowest = np.where(highlights >= _BURNT, -_SLACK, -_MOST_GAIN)
-    stands_out = brightness + np.log(means) - np.mean(brightness + np.log(means))
-    excess = brightness - brightness.clip(lowest, highest)
-    excess = excess.clip(np.minimum(stands_out, 0) - _LEEWAY, np.maximum(stands_out, 0) + _LEEWAY)
-    tints = log_gains - brightness[:, None]
-    return np.asarray(excess[:, None] + (tints - tints.clip(-_MOST_TINT, _MOST_TINT)))
-
-
-def gain_field(photo: WarpedPreview, exposure: Exposure, compression: GainCompression) -> Raster:
-    points = field_points(photo, _FIELD_CELLS)
-    shading = (shading_terms(photo.view, points) @ exposure.shading)[..., None]
-    return as_field(points, np.exp(shading + compression.log_gains(photo.camera, points)) * exposure.gains)
+    halves, weights = steps.brightness()
+    gains, *ramps = (steps.solved(each, weights.sum(1)) for each in (_mean(halves, weights)[:, 0], *steps.slopes.T))
+    directions, sizes, axes = np.linalg.svd(np.column_stack(ramps), full_matrices=False)
+    trends, variances = gains @ directions, _GAIN_SPREADS[:, None] ** 2
+    widened = variances + (_SLOPE_SIGMA * sizes) ** 2
+    rest = -(len(gains) - 1) * np.log(_GAIN_SPREADS) - (gains @ gains - trends @ trends) / variances[:, 0] / 2
+    by_chance = rest - (trends**2 / variances).sum(1) / 2
+    by_lamp = rest - (trends**2 / widened + np.log(widened / variances)).sum(1) / 2
+    if np.logaddexp.reduce(by_lamp) + np.log(_ODDS_OF_LOPSIDED) <= np.logaddexp.reduce(by_chance):
+        return np.zeros(2)
+    return np.asarray(-(trends * sizes * _SLOPE_SIGMA**2 / widened[by_lamp.argmax()]) @ axes)

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from stitcher.compose import local_warp, seam_correction
-from stitcher.compose.exposure import GainCompression, Levels, fit_exposures, gain_field
+from stitcher.compose.exposure import fit_exposures
 from stitcher.compose.framing import aim, canvas_of_at_most, canvas_within, crop_box, projection_of
+from stitcher.compose.gain_compression import GainCompression, Levels, gain_field, tones_of
 from stitcher.compose.seams import Coverage, find_seams, parallax_test
 from stitcher.compose.warped_preview import Overlap, WarpedPreview, covered_by, overlaps_of
 from stitcher.geometry.box import Box
@@ -16,7 +17,6 @@ from stitcher.geometry.canvas import Canvas
 from stitcher.image.filters import values_at
 from stitcher.image.footprint import MARGIN, extent_of
 from stitcher.image.raster import Raster
-from stitcher.image.tone import expose
 from stitcher.model.alignment import Alignment, Preview
 from stitcher.model.options import Options
 from stitcher.model.plan import Layer, Plan
@@ -64,12 +64,13 @@ def compose(
         canvas, box = small.enlarged(finer), overlap.box.grown(1 - MARGIN).enlarged(finer)
         return [warped[view].redrawn(previews[view].colour, canvas, box) for view in (overlap.a, overlap.b)]
 
-    exposures = fit_exposures(warped, overlaps, in_usual_cells, is_flat, workers)
-    compression = GainCompression(cameras, exposures, levels, is_flat)
+    means = {view: level.mean for view, level in levels.items()}
+    exposures = fit_exposures(warped, means, overlaps, in_usual_cells, is_flat, workers)
+    compression, tones = GainCompression(cameras, exposures, levels, is_flat), tones_of(exposures, levels)
 
     def evened(photo: WarpedPreview) -> Raster:
         gain = gain_field(photo, exposures[photo.id], compression)
-        expose(photo.colour, values_at(gain, photo.points), levels[photo.id].has_white)
+        tones[photo.id].expose(photo.colour, values_at(gain, photo.points))
         return gain
 
     gains = dict(zip(warped, workers.map(evened, drawn), strict=True))
@@ -98,8 +99,8 @@ def compose(
             fringe=fringe,
             exposure=exposures[id],
             gain=gains[id],
-            keeps_white=levels[id].has_white,
-            touch_up=seam_correction.touch_up(warped[id], seams.sides[id]),
+            tone=tones[id],
+            touch_up=seam_correction.touch_up(warped[id], seams.sides[id], exposures[id].shoulder),
             displacement=moved[id][0],
         )
 

@@ -10,13 +10,15 @@ from stitcher.compose.comparison import Comparison
 from stitcher.compose.warped_preview import WarpedPreview, as_field, field_points
 from stitcher.geometry.box import Box
 from stitcher.image import grid
+from stitcher.image.filters import grey_of
 from stitcher.image.raster import Raster
-from stitcher.image.tone import PEDESTAL
+from stitcher.image.tone import BURNT, PEDESTAL
 from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
 
 _FIELD_CELLS = 128  # along the diagonal
 _LEVELS = (3, 3, 2, 1, 0)  # see `spread`
 _COLOUR_WINDOW = (5, 5)  # cells
+_NEARLY_BURNT = 0.08  # share of white, below what is burnt out, in which a value can hardly be lowered
 _LEAST_TRUST = 0.1  # in flow that was only filled in from around
 _SIGMA = 1.5  # of the blur, in cells of each level of the pyramid
 
@@ -26,7 +28,7 @@ class SeamSide:
     """One photo's side of a seam, and what would close the seam there."""
 
     places: Floats  # (n, 2) in the photo
-    log_gains: Floats  # (n, channels)
+    colours: Floats  # (n, 2, channels): the local mean in this photo, and in the other
     colour_trust: Floats  # (n,), in photo pixels of seam
     shifts: Floats  # (n, 2) in photo pixels
     shift_trust: Floats
@@ -55,13 +57,13 @@ def sides_of(a: WarpedPreview, b: WarpedPreview, labels: Integers, comparison: C
     broad_a, broad_b = (_local_mean(photo.colour, shared, seen) for photo, seen in ends)
     fine_a, fine_b = (grid.sample(photo.colour, seen).reshape(len(cells), -1) for photo, seen in ends)
     differences = np.abs(fine_a - broad_a - (fine_b - broad_b)).mean(1)
-    half_step = np.log((broad_b + 255 * PEDESTAL) / (broad_a + 255 * PEDESTAL)) / 2
+    colours = np.stack([broad_a, broad_b], 1)
     # A difference with no detail in it is a step in tone, however large: it cannot be a thing that moved.
     colour_trust = np.maximum(trust, cell / 2 / (1 + differences**2))
     return {
         photo.id: SeamSide(
             photo.points[at],
-            half_step * sign,
+            colours[:, ::sign],
             colour_trust,
             grid.sample(photo.points, seen) - photo.points[at],
             flow_trust * cell / 2,
@@ -82,11 +84,21 @@ def _local_mean(colour: Pixels, shared: Mask, cells: Floats) -> Floats:
     return np.asarray((sums + own * np.float32(1e-3)) / (counts + 1e-3))
 
 
-def touch_up(photo: WarpedPreview, sides: Sequence[SeamSide]) -> Raster | None:
+def touch_up(photo: WarpedPreview, sides: Sequence[SeamSide], shoulder: float) -> Raster | None:
     if not sides:
         return None
-    field = spread(photo, [(side.places, side.log_gains, side.colour_trust) for side in sides])
+    field = spread(photo, [(side.places, _closing(side.colours / 255, shoulder), side.colour_trust) for side in sides])
     return replace(field, pixels=np.exp(field.pixels))
+
+
+def _closing(colours: Floats, shoulder: float) -> Floats:
+    """Log touch-ups (n, channels) for one side. What is burnt out stays, so the other side goes all the way."""
+    own, other = colours[:, 0], colours[:, 1]
+    middle = (own + other) / 2
+    step = (other - own) / (middle * (1 - shoulder * middle) + PEDESTAL)
+    grey = grey_of(colours) if colours.shape[2] == 3 else colours.mean(2)
+    freedom = ((BURNT - grey) / _NEARLY_BURNT).clip(1e-3, 1)
+    return np.asarray(step * freedom[:, :1] / freedom.sum(1, keepdims=True))
 
 
 def spread(photo: WarpedPreview, samples: Sequence[tuple[Floats, Floats, Floats]]) -> Raster:

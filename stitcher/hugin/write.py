@@ -106,14 +106,14 @@ def _photometry_of(layer: Layer) -> dict[str, float]:
 
     With a linear response, Hugin's gain is 2^Eev / (Er, 1, Eb) / (1 + Vb·r² + Vc·r⁴ + Vd·r⁶); r is 1 in the corners.
     """
-    radii2 = np.linspace(0, 1)
-    terms = polyfit(radii2, np.exp(-polyval(radii2, [0, *layer.exposure.shading[:3]])), 3)
+    radii2, exposure = np.linspace(0, 1), layer.exposure
+    terms = polyfit(radii2, 1 / exposure.factors(np.exp(polyval(radii2, [0, *exposure.shading[:3]]))), 3)
     terms /= terms[0]
     field, lens = layer.gain, layer.camera.lens
     points = field.to_photo(grid.cell_points(field.box))
     shown = lens.shows(points)
     radii2 = ((2 * points[shown] + 1 - (lens.width, lens.height)) ** 2).sum(-1) / lens.diagonal**2
-    rest = np.atleast_3d(field.pixels)[shown] * polyval(radii2, terms)[:, None]
+    rest = exposure.factors(np.atleast_3d(field.pixels)[shown]) * polyval(radii2, terms)[:, None]
     red, green, blue = np.broadcast_to(rest.mean(0), 3)
     values = (np.log2(green), green / red, green / blue, *terms)
     return dict(zip(("Eev", "Er", "Eb", "Va", "Vb", "Vc", "Vd"), np.round(values, _DECIMALS).tolist(), strict=True))

@@ -6,16 +6,23 @@ from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.canvas import Canvas
 from stitcher.image.raster import Raster
+from stitcher.image.tone import Tone, factor_at
 from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
 
 
 @dataclass(frozen=True)
 class Exposure:
-    """Factors on a photo's stored values that make it agree with the others."""
+    """Gains that make a photo agree with the others. `image.tone` says how a gain acts on stored values."""
 
     gains: Floats  # (channels,): exposure and white balance
     shading: Floats  # coefficients of the log gain that undoes vignetting: see `compose.exposure.shading_terms`
+    shoulder: float  # of the camera's tone curve
+    level: float  # the photo's mean value, as a share of white
+
+    def factors(self, gains: Floats) -> Floats:
+        """What gains multiply the photo's mean value by."""
+        return factor_at(self.level, gains, self.shoulder)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +35,8 @@ class Layer:
     weight: Pixels  # uint8 on `cells`: the photo's blending weight, 0 along their border
     fringe: Mask  # on `cells`: the photo has weight, but may not cover the whole cell
     exposure: Exposure
-    gain: Raster  # the exposure after gain compression, as a field of factors
-    keeps_white: bool  # the photo has burnt-out parts, which no gain may turn grey
+    gain: Raster  # the exposure after gain compression, as a field of gains
+    tone: Tone
     touch_up: Raster | None  # factors that close what is left of a step in colour; see `image.tone.PEDESTAL`
     displacement: Raster | None  # photo pixels, added to where the camera puts a point
 

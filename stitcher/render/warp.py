@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import cv2
 import numpy as np
@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike
 
 from stitcher.geometry.box import Box
 from stitcher.geometry.canvas import Canvas
-from stitcher.image import grid, tone
+from stitcher.image import grid
 from stitcher.image.filters import reduced, values_at
 from stitcher.image.footprint import photo_map
 from stitcher.image.raster import Raster, as_complex, shifted
+from stitcher.image.tone import Tone
 from stitcher.model.plan import Layer, Plan
 from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats, Mask, Pixels
@@ -26,7 +27,6 @@ _LONGEST_STEP = 12  # pixels; a map that is interpolated over more would lose ac
 _GAIN_CELLS = 2  # cells of the map of points along one cell of the gain map, which is smoother
 _OFF_SOURCE = -1e6  # where a map points for the pixels that need not be drawn
 _MOST_MINIFIED = 1.3  # photo pixels per canvas pixel; beyond it, interpolation alone would alias
-_UNSEEN_LIFT = 0.25  # levels of an integer type; less is lost in the rounding
 REACH = 3  # source pixels around a point that its value may depend on
 
 
@@ -48,11 +48,10 @@ class GainMap:
     cells: Box
     gain: Floats
     touch_up: Floats
-    keeps_white: bool
-    white: float
+    tone: Tone
 
     @classmethod
-    def of(cls, layer: Layer, canvas: Canvas, box: Box, step: int, group: int | slice, white: float) -> "GainMap":
+    def of(cls, layer: Layer, canvas: Canvas, box: Box, step: int, group: int | slice) -> "GainMap":
         """For one group of channels. A field with one channel serves all."""
         cells = grid.cells_around(box, step)
         points = photo_map(layer.camera, canvas.reduced(step), cells, layer.displacement)
@@ -64,25 +63,13 @@ class GainMap:
 
         gain = sampled(layer.gain)
         touch_up = sampled(layer.touch_up) if layer.touch_up else np.ones_like(gain)
-        return cls(step, cells, gain, touch_up, layer.keeps_white, white)
+        return cls(step, cells, gain, touch_up, layer.tone)
 
     def apply(self, box: Box, pixels: Pixels) -> None:
-        """In place, with one multiplication where that gives the same result."""
+        """In place."""
         near = grid.cells_around(box, self.step)
-
-        def enlarged(field: Floats) -> Floats:
-            return grid.enlarge(field, near, self.step, box)
-
-        gain, touch_up = self.gain[near.within(self.cells)], self.touch_up[near.within(self.cells)]
-        lift = (touch_up - 1) * np.float32(tone.PEDESTAL * self.white)
-        if tone.rolls_off(pixels, gain, self.keeps_white):
-            tone.expose(pixels, enlarged(gain), self.keeps_white)
-        else:
-            touch_up = touch_up * gain
-        if np.abs(lift).max() > (0 if pixels.dtype == np.float32 else _UNSEEN_LIFT):
-            tone.touch_up(pixels, enlarged(touch_up), enlarged(lift))
-        else:
-            tone.scale(pixels, enlarged(touch_up))
+        cut, enlarged = near.within(self.cells), partial(grid.enlarge, cells=near, size=self.step, box=box)
+        self.tone.expose(pixels, self.gain[cut], self.touch_up[cut], enlarged)
 
 
 @dataclass(frozen=True)
@@ -129,7 +116,7 @@ class Warp:
         if not needed.any() or not (used := used & layer.view.box).area:
             return []
         photo = read(layer.view, 1 << max(0, math.floor(math.log2(minified))), used)
-        pixels, white = np.atleast_3d(photo.pixels), tone.white_of(photo.pixels.dtype)
+        pixels = np.atleast_3d(photo.pixels)
         is_homography = canvas.projection.name == "planar" and camera.lens.is_pinhole and not layer.displacement
 
         def warp(group: int | slice) -> "Warp":
@@ -150,7 +137,7 @@ class Warp:
                 needed=needed,
                 weight=weight,
                 fringe=fringe,
-                gain_map=GainMap.of(layer, canvas, placement.box, step * _GAIN_CELLS, group, white),
+                gain_map=GainMap.of(layer, canvas, placement.box, step * _GAIN_CELLS, group),
                 source_from_canvas=homography,
             )
 

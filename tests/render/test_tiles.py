@@ -10,6 +10,7 @@ import stitcher
 from stitcher.geometry.box import Box
 from stitcher.geometry.projection import BY_NAME
 from stitcher.image.raster import Raster
+from stitcher.image.tone import Tone
 from stitcher.model.view import PixelFormat
 from stitcher.render import tiles
 from stitcher.render.tiles import as_array, render
@@ -97,7 +98,7 @@ def test_any_channels_of_any_type_keep_their_values(pair, dtype, low, high, chan
 
     cameras = {layer.view.id: layer.camera for layer in pair.plan.layers}
     gain = Raster(np.tile(np.float32(gains), (2, 2, 1)).squeeze())
-    layers = tuple(replace(layer, gain=gain, touch_up=None, keeps_white=False) for layer in pair.plan.layers)
+    layers = tuple(replace(layer, gain=gain, touch_up=None, tone=Tone()) for layer in pair.plan.layers)
     plan = replace(pair.plan, canvas=canvas, layers=layers)
     pixels = as_array(render(plan, canvas.box, AnyFormat(channels, dtype=dtype.type), read, Workers()), alpha=True)
 
