@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import stitcher
+from stitcher.align.omissions import ALONE
 from stitcher.cli import main
 from tests.cards import command, row, save, save_all
 from tests.io.photo_kinds import contents
@@ -120,7 +121,7 @@ def test_a_wrong_option_is_named_before_any_folder_is_read():
 def test_a_photo_left_out_gives_status_3_and_is_named_even_when_quiet():
     status, result, messages = command(*PAIR, "stray.jpg", "-q")
     assert status == 3 and Path("panorama.jpg").exists() and result["left_out"][0]["photo"] == "stray.jpg"
-    assert messages == "Left out: stray.jpg overlaps no other photo.\n"
+    assert messages == f"Left out: stray.jpg {ALONE}.\n"
 
 
 @pytest.mark.parametrize(("size", "ripple"), [((480, 360), 0), ((480, 360), 1), ((1600, 1200), 5)])

@@ -15,7 +15,7 @@ def _probes(view):
 
 
 def _found_and_true(panorama, views):
-    cameras = {layer.view.id: layer.camera for layer in panorama.plan.layers}
+    cameras = {layer.view.index: layer.camera for layer in panorama.plan.layers}
     found = np.concatenate([camera.world_from_photo(_probes(views[id])) for id, camera in cameras.items()])
     return found, np.concatenate([views[id].to_world(_probes(views[id])) for id in cameras])
 

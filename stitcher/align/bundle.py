@@ -25,8 +25,8 @@ _POINTS_PER_PAIR = (16, 200)
 # Errors within a pair share their causes (parallax, the lens), so against a prior its points count as this many.
 _INDEPENDENT_POINTS = 8
 # What is believed before the photos are seen, as standard deviations.
-_LENS_SIGMA = (1.0, 0.05, 0.05, 0.05, 0.01, 0.01)  # log focal; the polynomial; the shift, in diagonals
-_HINTED_FOCAL_SIGMA = 0.03  # EXIF rounds to whole millimetres, and focusing changes the focal length
+LENS_SIGMA = (1.0, 0.05, 0.05, 0.05, 0.01, 0.01)  # log focal; the polynomial; the shift, in diagonals
+HINTED_FOCAL_SIGMA = 0.03  # EXIF rounds to whole millimetres, and focusing changes the focal length
 _FLAT_FOCAL_SIGMA = 0.15  # a flat subject says little about it
 _TILT_SIGMA = 0.3  # radians, of a camera that faces a flat subject
 _BIGGEST_STEP = np.array([1, 1, 1, 1, np.inf, np.inf])  # of a lens; keeps a wild trial step finite
@@ -96,11 +96,14 @@ class Bundle:
         ]
         return dict(zip(self.photos, map(Camera, lenses, state.rotations, state.positions), strict=True))
 
-    def free(self, lens_terms: Sequence[int]) -> Mask:
-        """Which unknowns may move: six for each photo, then six for each lens. One photo holds the world still."""
+    def free(self, lens_terms: Sequence[int], anchored: bool = True) -> Mask:
+        """Which unknowns may move: six for each photo, then six for each lens. An anchor holds the world still."""
         poses, lenses = np.zeros((len(self.photos), 6), bool), np.zeros((len(self.expected), 6), bool)
         poses[:, self.motion.value] = lenses[:, list(lens_terms)] = True
-        poses[0, 2 if self.motion is Motion.PERSPECTIVE else 0 :] = False  # its tilt is to the plane, which is found
+        if anchored:
+            poses[0, 2 if self.motion is Motion.PERSPECTIVE else 0 :] = (
+                False  # its tilt is to the plane, which is found
+            )
         lenses[:, FOCAL] &= self.motion in (Motion.ROTATION, Motion.PERSPECTIVE)
         return np.concatenate([poses, lenses]).ravel()
 
@@ -123,20 +126,18 @@ class Bundle:
     def linearised(self, state: BundleState) -> NormalEquations:
         return self.equations(state, *self.jacobian(state))
 
-    def equations(
-        self, state: BundleState, jacobian: Floats, residuals: Floats, used: Mask | bool = True
+    def equations(self, state: BundleState, jacobian: Floats, residuals: Floats) -> NormalEquations:
+        weights = self.weights / (self.noise**2 + (residuals**2).sum(-1))
+        offsets, stiffness = self._prior(state)
+        return self.weighted(jacobian, residuals, weights, (stiffness, stiffness * offsets))
+
+    def weighted(
+        self, jacobian: Floats, residuals: Floats, weights: Floats, prior: tuple[Floats, Floats]
     ) -> NormalEquations:
-        weights = used * self.weights / (self.noise**2 + (residuals**2).sum(-1))
         blocks = np.column_stack([self.ends, self.lens_of[self.ends] + len(self.photos)])
         columns = (blocks[..., None] * 6 + np.arange(6)).reshape(len(blocks), -1)
-        offsets, stiffness = self._prior(state)
-        return NormalEquations.of(
-            columns,
-            jacobian.reshape(len(blocks), -1, 24),
-            residuals.reshape(len(blocks), -1),
-            weights.repeat(2, axis=1),
-            (stiffness, stiffness * offsets),
-        )
+        rows = jacobian.reshape(len(blocks), -1, 24), residuals.reshape(len(blocks), -1), weights.repeat(2, axis=1)
+        return NormalEquations.of(columns, *rows, prior)
 
     def jacobian(self, state: BundleState) -> tuple[Floats, Floats]:
         """Derivatives (pairs, k, 2, 24) by pose a, pose b, lens a and lens b; and the residuals (pairs, k, 2)."""
@@ -170,7 +171,7 @@ class Bundle:
         )
 
     def _carried(self, state: BundleState) -> _Carried:
-        """The cost of a rig is mostly followed by its derivatives, so the last result is kept."""
+        """The cost of a state is mostly followed by its derivatives, so the last result is kept."""
         if not (self._last and self._last[0][0] is state):
             self._last[:] = [(state, self._carry(state))]
         return self._last[0][1]
@@ -194,12 +195,12 @@ class Bundle:
         now, expected = (np.array([lens.terms for lens in lenses]) for lenses in (state.lenses, self.expected))
         lenses = now - expected
         lenses[:, FOCAL] = np.log(now[:, FOCAL] / expected[:, FOCAL])
-        doubt = np.tile(_LENS_SIGMA, (len(lenses), 1))
+        sigmas = np.tile(LENS_SIGMA, (len(lenses), 1))
         if self.motion is Motion.PERSPECTIVE:
-            doubt[:, FOCAL] = _FLAT_FOCAL_SIGMA
-        doubt[self.hinted, FOCAL] = _HINTED_FOCAL_SIGMA
-        doubt[:, SHIFT_X:] *= [[lens.diagonal] for lens in self.expected]
-        stiffness = np.concatenate([pose_stiffness, doubt**-2.0]) * self.points.shape[2] / _INDEPENDENT_POINTS / 4
+            sigmas[:, FOCAL] = _FLAT_FOCAL_SIGMA
+        sigmas[self.hinted, FOCAL] = HINTED_FOCAL_SIGMA
+        sigmas[:, SHIFT_X:] *= [[lens.diagonal] for lens in self.expected]
+        stiffness = np.concatenate([pose_stiffness, sigmas**-2.0]) * self.points.shape[2] / _INDEPENDENT_POINTS / 4
         return np.concatenate([poses, lenses]).ravel(), stiffness.ravel()
 
 

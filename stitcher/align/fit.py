@@ -23,11 +23,6 @@ _NARROWING = 6  # from one scale to the next; a longer step may lose the links t
 _NEAR_NOISE = 1.5  # a scale within this factor of the last one gives the same fit
 
 
-def typical(errors: Floats) -> float:
-    """One figure by which fits are compared: blind to what moved, but not to a model that fits only half."""
-    return float(np.percentile(errors, 70))
-
-
 @dataclass(frozen=True)
 class Fit:
     kit: LensKit
@@ -51,7 +46,7 @@ class Fit:
 
     @property
     def error(self) -> float:
-        return typical(self.errors[self.within_reach])
+        return float(np.percentile(self.errors[self.within_reach], 70))
 
     @property
     def diagonal(self) -> float:

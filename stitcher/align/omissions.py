@@ -1,16 +1,20 @@
 """Says why photos could not be joined."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import cv2
 
-from stitcher.match.matcher import Matcher
-from stitcher.model.alignment import LeftOut, Preview
+from stitcher.model.alignment import LeftOut, Pair, Preview, Rejection
+from stitcher.model.graph import ViewGraph, neighbours
 from stitcher.model.view import View
 from stitcher.runtime.errors import StitchError
 
-ALONE = "overlaps no other photo"
-DISAGREES = "it disagrees with the other pairs"
+ALONE = "matches no other photo; if it belongs, add one that shares a third of its view, with detail in it"
+_NEAR_MISSES = {
+    Rejection.AMBIGUOUS: "fits {} in several places, since a pattern repeats; overlap them where something is unique",
+    Rejection.DISAGREES: "looks like {}, but fits no one place among the others; keep the camera on one spot",
+    Rejection.DIFFER: "shares a few details with {}, but the rest differs; keep the camera on one spot, and in focus",
+}
 
 _LEAST_DETAIL = 4  # grey levels between the darkest and the brightest of a photo, noise aside
 _LEAST_SIDE = 30  # preview pixels: two patches
@@ -18,32 +22,37 @@ _LEAST_SHOWN = 0.1  # share of a photo
 _MOST_NAMED = 3
 
 
-def left_out(matcher: Matcher, placed: Sequence[int]) -> list[LeftOut]:
-    disputed = {photo for pair in matcher.pairs.values() if pair.rejection == DISAGREES for photo in pair.key}
-    omitted = []
-    for group in matcher.groups:
-        for photo in set(group).difference(placed):
-            if len(group) > 1:
-                reason = f"belongs to another panorama, of {len(group)} photos; --batch stitches each"
-            elif flaw := flaw_of(matcher.previews[photo]):
-                reason = flaw
-            elif photo in disputed:
-                reason = "looks like other photos, but fits no one place among them"
-            else:
-                reason = ALONE
-            omitted.append(LeftOut(matcher.previews[photo].view, reason))
-    return sorted(omitted, key=lambda each: each.photo.id)
+def left_out(graph: ViewGraph, previews: Mapping[int, Preview], placed: Container[int]) -> list[LeftOut]:
+    reasons, tried = {}, neighbours(graph.pairs.values())
+    for group in graph.groups:
+        for photo in (photo for photo in group if photo not in placed):
+            another = f"belongs to another panorama, of {len(group)} photos; --batch stitches each"
+            reasons[photo] = another if len(group) > 1 else why_alone(graph, previews[photo], tried[photo])
+    return [LeftOut(previews[photo].view, reason) for photo, reason in sorted(reasons.items())]
 
 
-def no_panorama(previews: Sequence[Preview]) -> StitchError:
+def why_alone(graph: ViewGraph, preview: Preview, tried: Mapping[int, Pair]) -> str:
+    """The nearest miss among the pairs that were tried, and what to do about it."""
+    for rejection, reason in _NEAR_MISSES.items():
+        if others := [other for other, pair in tried.items() if pair.rejection == rejection]:
+            return reason.format(graph.views[max(others, key=lambda other: tried[other].inliers.sum())].name)
+    return flaw_of(preview) or ALONE
+
+
+def no_panorama(graph: ViewGraph, previews: Mapping[int, Preview]) -> StitchError:
     """The error for photos of which no two could be joined."""
-    flawed = [(preview.view.name, flaw) for preview in previews if (flaw := flaw_of(preview))]
-    if len(previews) - len(flawed) < 2:
+    views, tried = list(graph.views.values()), neighbours(graph.pairs.values())
+    flawed = [(view.name, flaw) for view in views if (flaw := flaw_of(previews[view.id]))]
+    if len(views) - len(flawed) < 2:
         return StitchError(
             f"{' '.join(flawed[0])}, so nothing in it can be matched. Give two or more photos that overlap."
         )
-    photos = _named([preview.view for preview in previews])
-    return StitchError(f"No overlap was found between {photos}. Neighbours should share about a third of their view.")
+    for view in views:
+        if any(pair.rejection in _NEAR_MISSES for pair in tried[view.id].values()):
+            return StitchError(f"{view.name} {why_alone(graph, previews[view.id], tried[view.id])}.")
+    return StitchError(
+        f"No overlap was found between {_named(views)}. Neighbours should share about a third of their view."
+    )
 
 
 def no_motion(photos: Sequence[View], mode: str) -> StitchError:
@@ -65,7 +74,7 @@ def flaw_of(preview: Preview) -> str:
 
 
 def _named(photos: Sequence[View]) -> str:
-    names = [photo.name for photo in photos]
+    names = [photo.name for photo in sorted(photos, key=lambda photo: photo.index)]
     if len(names) > _MOST_NAMED:
         names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} more photos"]
     return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

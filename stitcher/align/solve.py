@@ -1,45 +1,55 @@
-"""From a group of linked photos to their cameras."""
+"""From a connected view graph to its cameras."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from stitcher.align.fit import Fit
-from stitcher.align.lens_terms import with_best_lens
 from stitcher.align.level import levelled, squared
 from stitcher.align.lines import Lines, straight_lines
-from stitcher.align.motion import best_motion
-from stitcher.align.omissions import DISAGREES, no_motion
+from stitcher.align.motion import best_motion, with_best_lens
+from stitcher.align.omissions import no_motion
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.rotation import unit
-from stitcher.match.matcher import Matcher
-from stitcher.match.pairs import pair_from_guess
-from stitcher.model.alignment import Alignment, Key, Pair
-from stitcher.model.graph import components, hops_from, neighbours
+from stitcher.model.alignment import Alignment, Guess, Key, Preview, Rejection
+from stitcher.model.graph import ViewGraph, hops_from, neighbours
+from stitcher.model.options import Options
+from stitcher.runtime.arrays import Floats
 from stitcher.runtime.workers import Workers
 
 # A link is false if the cameras miss its points by this share of the diagonal, and this many times the usual error.
-_FALSE_ERROR = 0.015
-_FALSE_FACTOR = 6
+_FALSE_ERROR, _FALSE_FACTOR = 0.015, 6
 _HOPELESS_ERROR = 0.03  # of the diagonal: ten times what a careless hand leaves
 _LEAST_OVERLAP = 0.06  # share of a photo, for the cameras to propose a pair
-_NEAR_HOPS = 2  # photos this few links apart are held together already
-_FAR_HOPS = 4  # a pair farther apart than this closes a loop, and is worth a harder look
+_NEAR_HOPS = 2  # photos this few links apart are held together already; twice as many make a loop worth a harder look
 _MOST_SEARCHED = 8  # photos, for lines
 
 
-def align(group: Sequence[int], matcher: Matcher) -> Alignment:
-    """Cameras for the photos of a group; for fewer, if some hung on by false links."""
+class PairFinder(Protocol):
+    """Tries the pairs that cameras propose, and gives the graph with what it found."""
+
+    def confirm(self, graph: ViewGraph, guesses: Mapping[Key, Guess]) -> ViewGraph: ...
+
+    def look_harder(self, graph: ViewGraph, keys: Sequence[Key]) -> ViewGraph: ...
+
+
+def align(
+    graph: ViewGraph, previews: Mapping[int, Preview], finder: PairFinder, options: Options, workers: Workers
+) -> tuple[Alignment, ViewGraph]:
+    """Cameras for the photos, or for fewer if some hung on by false links; and the graph as the cameras judge it."""
 
     def lines_of(photo: int) -> Lines:
-        return straight_lines(matcher.previews[photo].grey)
+        return straight_lines(previews[photo].grey)
 
+    mode = options.mode if options.projection in ("auto", "planar") else "rotation"
     # The fit keeps one core busy. The others look for lines meanwhile, in case the camera turned.
-    searched = [] if matcher.options.mode == "flat" else _some(group)
-    with Workers(max(1, matcher.workers.jobs - 1)).started(lines_of, searched) as found:
-        fit = _fitted(group, matcher)
+    searched = [] if mode == "flat" else _some(list(graph.views))
+    with Workers(max(1, workers.jobs - 1)).started(lines_of, searched) as found:
+        fit, graph = _fitted(graph, previews, finder, mode)
         motion, cameras = fit.bundle.motion, fit.bundle.cameras(fit.state)
         if motion.is_flat:
             cameras = squared(cameras)
@@ -47,63 +57,55 @@ def align(group: Sequence[int], matcher: Matcher) -> Alignment:
             lines = dict(zip(searched, found(), strict=True))
             chosen = {photo: lines[photo] if photo in lines else lines_of(photo) for photo in _some(list(cameras))}
             cameras = levelled(cameras, fit.links, chosen)
-    pairs = [pair for (a, b), pair in sorted(matcher.pairs.items()) if a in cameras and b in cameras]
-    return Alignment(motion, cameras, pairs)
+    return Alignment(motion, cameras, [pair for _, pair in sorted(graph.among(cameras).pairs.items())]), graph
 
 
 def _some(photos: Sequence[int]) -> Sequence[int]:
     return photos[:: math.ceil(len(photos) / _MOST_SEARCHED)]
 
 
-def _fitted(group: Sequence[int], matcher: Matcher, close_loops: bool = True) -> Fit:
-    def links() -> list[Pair]:
-        return [link for link in matcher.links if link.a in members and link.b in members]
-
-    members, photos = set(group), [matcher.photos[photo] for photo in group]
-    mode = matcher.options.mode if matcher.options.projection in ("auto", "planar") else "rotation"
-    fit = best_motion(photos, links(), mode, matcher.fisheyes)
-    _reject_false_links(fit, matcher)
-    if len(kept := components(group, links())[0]) < len(group):
-        return _fitted(kept, matcher, close_loops)
+def _fitted(
+    graph: ViewGraph, previews: Mapping[int, Preview], finder: PairFinder, mode: str, close_loops: bool = True
+) -> tuple[Fit, ViewGraph]:
+    group = graph.groups[0]
+    fit = best_motion(graph.among(group), previews, mode)
+    graph = _without_false_links(graph, fit)
+    if graph.groups[0] != group:
+        return _fitted(graph, previews, finder, mode, close_loops)
     if close_loops:
-        _close_loops(fit.bundle.cameras(fit.state), links(), matcher)
-    if [link.key for link in links()] != [link.key for link in fit.links]:
-        fit = Fit.rough(fit.bundle.motion, fit.kit, links(), fit.state)
-        if _reject_false_links(fit, matcher):
-            return _fitted(components(group, links())[0], matcher, close_loops=False)
+        graph = _with_loops(graph, fit.bundle.cameras(fit.state), finder)
+    links = graph.among(group).links
+    if [link.key for link in links] != [link.key for link in fit.links]:
+        fit = Fit.rough(fit.bundle.motion, fit.kit, links, fit.state)
+        if len((checked := _without_false_links(graph, fit)).links) < len(graph.links):
+            return _fitted(graph if close_loops else checked, previews, finder, mode, close_loops=False)
     fit = with_best_lens(fit.fine())
     if fit.error > _HOPELESS_ERROR * fit.diagonal:
-        raise no_motion(photos, mode)
-    return fit
+        raise no_motion(fit.kit.photos, mode)
+    return fit, graph
 
 
-def _reject_false_links(fit: Fit, matcher: Matcher) -> bool:
+def _without_false_links(graph: ViewGraph, fit: Fit) -> ViewGraph:
     errors = fit.link_errors
     limit = max(_FALSE_ERROR * fit.diagonal, _FALSE_FACTOR * np.median(errors[fit.within_reach]))
-    false = [link for link, error in zip(fit.links, errors, strict=True) if error > limit]
-    matcher.add(replace(link, rejection=DISAGREES) for link in false)
-    return bool(false)
+    false = (link for link, error in zip(fit.links, errors, strict=True) if error > limit)
+    return graph.with_pairs(replace(link, rejection=Rejection.DISAGREES) for link in false)
 
 
-def _close_loops(cameras: dict[int, Camera], links: Sequence[Pair], matcher: Matcher) -> None:
+def _with_loops(graph: ViewGraph, cameras: dict[int, Camera], finder: PairFinder) -> ViewGraph:
     """Links the photos that overlap by their cameras, but are far apart in the graph."""
 
-    def guided(key: Key) -> Pair | None:
-        a, b = key
-        return pair_from_guess(
-            matcher.previews[a],
-            matcher.previews[b],
-            lambda points: cameras[b].photo_from_world(cameras[a].world_from_photo(points)),
-            "cameras",
-            matcher.options.seed,
-        )
+    def carried(a: int, b: int, points: Floats) -> Floats:
+        return cameras[b].photo_from_world(cameras[a].world_from_photo(points))
 
-    linked = neighbours(links)
-    near = {photo: hops_from(photo, linked, _FAR_HOPS) for photo in cameras}
-    keys = [(a, b) for a, b in _overlapping(cameras) if near[a].get(b, np.inf) > _NEAR_HOPS]
-    matcher.add(matcher.workers.map(guided, keys, "Closing loops"))
-    linked = neighbours(matcher.links)
-    matcher.look_harder([(a, b) for a, b in keys if b not in hops_from(a, linked, _FAR_HOPS)])
+    def beyond(keys: Sequence[Key], hops: int) -> list[Key]:
+        linked = neighbours(graph.links)
+        near = {a: hops_from(a, linked, hops) for a in {a for a, _ in keys}}
+        return [(a, b) for a, b in keys if b not in near[a]]
+
+    keys = beyond(_overlapping(cameras), _NEAR_HOPS)
+    graph = finder.confirm(graph, {key: partial(carried, *key) for key in keys})
+    return finder.look_harder(graph, beyond(keys, 2 * _NEAR_HOPS))
 
 
 def _overlapping(cameras: dict[int, Camera]) -> list[Key]:

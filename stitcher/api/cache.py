@@ -65,6 +65,10 @@ class ImageCache:
             self._previews[photo.id] = self._spill_file.held(self._make_preview(photo))
         return self._previews[photo.id]
 
+    def adopt(self, preview: Preview) -> None:
+        """Takes one that was made elsewhere, in this format."""
+        self._previews[preview.view.id] = self._spill_file.held(preview)
+
     def read(self, photo: View, shrink: int, box: Box) -> Raster:
         if (kept := self._kept.get(photo.id)) and kept.step <= shrink:
             return reduced(kept, shrink / kept.step)

@@ -71,7 +71,7 @@ def run_job(photos: Sequence[str], options: Options, outputs: Outputs, write_pag
     if report:
         with attempt():
             check_report_output(report, read, outputs.force)  # for a file that has arrived since
-            write_page(report, result, panorama, surveys[0] if surveys else None)
+            write_page(report, result, panorama, surveys[-1] if surveys else None)
     return result
 
 

@@ -5,32 +5,36 @@ Importing the later stages takes as long as reading the first photos, so the two
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from importlib import import_module
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stitcher.api.cache import ImageCache
-from stitcher.io.header import open_photo
+from stitcher.io.header import open_photo, ranked
 from stitcher.io.inputs import Inputs, list_inputs
 from stitcher.io.mask import masked
 from stitcher.io.signature import PROJECT_SUFFIX
-from stitcher.model.alignment import Preview
+from stitcher.match.features import Features, detect
+from stitcher.model.graph import ViewGraph
 from stitcher.model.options import Options
 from stitcher.model.view import View
+from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.errors import StitchError
 from stitcher.runtime.progress import Stopwatch
 from stitcher.runtime.workers import Workers, usable_cores
 
 if TYPE_CHECKING:
+    from stitcher.align import omissions, solve
+    from stitcher.api import panorama, projects
     from stitcher.api.panorama import Panorama
-    from stitcher.match.matcher import Matcher
-
-# numpy.ma is what the first np.median would import.
-_LATER_STAGES = ("stitcher.align.solve", "stitcher.compose.plan", "stitcher.api.panorama", "numpy.ma")
+    from stitcher.compose import plan
+    from stitcher.match import matcher
+else:
+    omissions, solve = lazy.module("stitcher.align.omissions"), lazy.module("stitcher.align.solve")
+    panorama, projects = lazy.module("stitcher.api.panorama"), lazy.module("stitcher.api.projects")
+    plan, matcher = lazy.module("stitcher.compose.plan"), lazy.module("stitcher.match.matcher")
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,8 @@ class Survey:
     """Photos that were read and compared with each other."""
 
     cache: ImageCache
-    matcher: Matcher
+    matcher: matcher.Matcher
+    graph: ViewGraph
     stopwatch: Stopwatch
 
 
@@ -56,58 +61,56 @@ def stitch_listed(
     inputs: Sequence[str | Pixels], options: Options, on_survey: Callable[[Survey], None] = lambda _: None
 ) -> Panorama:
     """`on_survey` gets the pairs that were tried, which explain a failure too."""
-    if projects := [name for name in inputs if isinstance(name, str) and name.lower().endswith(PROJECT_SUFFIX)]:
+    if named := [name for name in inputs if isinstance(name, str) and name.lower().endswith(PROJECT_SUFFIX)]:
         if len(inputs) > 1 or options.template is not None:
-            raise StitchError(f"{projects[0]} names its own photos. Give it alone, or with --template for new photos.")
-        return _follow(projects[0], None, options)
+            raise StitchError(f"{named[0]} names its own photos. Give it alone, or with --template for new photos.")
+        return _follow(named[0], None, options)
     photos = [open_photo(*numbered) for numbered in enumerate(inputs)]
     if options.template is not None:
         return follow_template(photos, options)
-    on_survey(surveyed := survey(photos, options))
-    return assemble(surveyed)
+    workers = _workers(options)
+    on_survey(surveyed := survey(photos, options, workers))
+    return assemble(surveyed, options, workers, on_survey)
 
 
-def survey(photos: Sequence[View], options: Options) -> Survey:
-    from stitcher.match.features import Features, detect, first_effort
-
-    photos = masked(photos, options.mask)
+def survey(photos: Sequence[View], options: Options, workers: Workers) -> Survey:
+    photos = ranked(masked(photos, options.mask))
     if len(photos) < 2:
         given = f"{photos[0].name} is the only photo" if photos else "No photos were given"
         raise StitchError(f"{given}. A panorama needs two or more that overlap.")
-    cache, workers, stopwatch = ImageCache(photos, options.max_megapixels or math.inf), _workers(options), Stopwatch()
+    cache, stopwatch = ImageCache(photos, options.max_megapixels), Stopwatch()
 
-    def study(photo: View) -> tuple[Preview, Features]:
-        preview = cache.preview(photo)
-        return preview, detect(preview.grey, options.detector, first_effort(len(photos)))
+    def study(photo: View) -> Features:
+        return detect(cache.preview(photo).grey, options.detector)
 
     with stopwatch.stage("features"), workers.started(study, photos, "Reading") as studied:
-        for name in _LATER_STAGES:
-            import_module(name)
-        previews, features = zip(*studied(), strict=True)
-    from stitcher.match.matcher import Matcher
-
+        lazy.load(matcher, solve, plan, panorama, lazy.module("numpy.ma"))  # which the first np.median would import
+        features = dict(zip(cache.photos, studied(), strict=True))
     with stopwatch.stage("pairs"):
-        matcher = Matcher(dict(zip(cache.photos, previews, strict=True)), options, workers)
-        matcher.link(dict(zip(cache.photos, features, strict=True)))
-    return Survey(cache, matcher, stopwatch)
+        finder = matcher.Matcher(cache.previews, features, options, workers)
+        return Survey(cache, finder, finder.match(cache.photos), stopwatch)
 
 
-def assemble(survey: Survey) -> Panorama:
-    """The panorama of the largest group of photos that hang together."""
-    from stitcher.align.omissions import left_out, no_panorama
-    from stitcher.align.solve import align
-    from stitcher.api.panorama import Panorama
-    from stitcher.compose.plan import compose
+def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Callable[[Survey], None]) -> Panorama:
+    """The panorama of the largest group of photos that hang together. Strays have no say in it.
 
-    matcher, stopwatch = survey.matcher, survey.stopwatch
-    if not matcher.links:
-        raise no_panorama(list(matcher.previews.values()))
+    `on_survey` gets the pairs as the cameras judged them.
+    """
+    graph, previews, stopwatch = survey.graph, survey.cache.previews, survey.stopwatch
+    if not graph.links:
+        raise omissions.no_panorama(graph, previews)
+    with stopwatch.stage("pairs"):
+        group = survey.matcher.alone(graph, graph.groups[0])
     with stopwatch.stage("cameras"):
-        alignment = align(matcher.groups[0], matcher)
+        alignment, group = solve.align(group, previews, survey.matcher, options, workers)
+    graph = replace(
+        graph, pairs={(a, b): pair for (a, b), pair in graph.pairs.items() if not {a, b} <= group.views.keys()}
+    )
+    on_survey(replace(survey, graph=(graph := graph.with_pairs(group.pairs.values()))))
     with stopwatch.stage("seams"):
-        plan = compose(alignment, matcher.previews, matcher.options, matcher.workers)
-    omitted = left_out(matcher, list(alignment.cameras))
-    return Panorama(survey.cache, alignment, plan, omitted, matcher.workers, stopwatch, _paths(matcher.options.mask))
+        composed = plan.compose(alignment, previews, options, workers)
+    omitted = omissions.left_out(graph, previews, alignment.cameras)
+    return panorama.Panorama(survey.cache, alignment, composed, omitted, workers, stopwatch, _paths(options.mask))
 
 
 def follow_template(photos: Sequence[View], options: Options) -> Panorama:
@@ -116,22 +119,20 @@ def follow_template(photos: Sequence[View], options: Options) -> Panorama:
 
 
 def _follow(name: str, new_photos: Sequence[View] | None, options: Options) -> Panorama:
-    from stitcher.api.panorama import Panorama
-    from stitcher.api.projects import check_shown, frame_of, read_project, unused
-    from stitcher.compose.plan import compose
-
-    project = read_project(name, new_photos)
-    frame, photos = frame_of(project, options, name), masked(project.views, None if new_photos else options.mask)
+    project = projects.read_project(name, new_photos)
+    frame = projects.frame_of(project, options, name)
+    photos = masked(project.views, None if new_photos else options.mask)
     if len(photos) < len(project.views):
         raise StitchError(f"The mask {options.mask} is one of the photos of {name}. Give a picture of its own.")
-    cache, workers, stopwatch = ImageCache(photos, options.max_megapixels or math.inf), _workers(options), Stopwatch()
+    cache, workers, stopwatch = ImageCache(photos, options.max_megapixels), _workers(options), Stopwatch()
     with stopwatch.stage("previews"):
-        previews = dict(zip(cache.photos, workers.map(cache.preview, photos, "Reading"), strict=True))
+        workers.map(cache.preview, photos, "Reading")
     with stopwatch.stage("seams"):
-        plan = compose(project.alignment, previews, options, workers, frame)
-    check_shown(plan, name)
-    inputs, notes = _paths(name, options.mask, *project.switched_off), [*project.notes, *unused(project, options, name)]
-    return Panorama(cache, project.alignment, plan, [], workers, stopwatch, inputs, notes)
+        composed = plan.compose(project.alignment, cache.previews, options, workers, frame)
+    projects.check_shown(composed, name)
+    inputs = _paths(name, options.mask, *project.switched_off)
+    notes = [*project.notes, *projects.unused(project, options, name)]
+    return panorama.Panorama(cache, project.alignment, composed, [], workers, stopwatch, inputs, notes)
 
 
 def _workers(options: Options) -> Workers:

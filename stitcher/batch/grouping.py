@@ -1,31 +1,35 @@
 """Sorts the photos of one folder into panoramas and strays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from stitcher.align.omissions import ALONE, flaw_of
+import numpy as np
+
+from stitcher.align.omissions import why_alone
 from stitcher.api.cache import ImageCache
 from stitcher.api.results import Entry, omission, unreadable
-from stitcher.batch.graph import MatchGraph
-from stitcher.match.bursts import shows_one_view
-from stitcher.match.features import CAREFUL, detect
-from stitcher.match.spectral_cut import weak_cut
-from stitcher.match.store import DiskStore
-from stitcher.model.alignment import Key
-from stitcher.model.graph import components, neighbours
+from stitcher.batch.store import DiskStore
+from stitcher.image import grid
+from stitcher.io.header import ranked
+from stitcher.match.features import detect
+from stitcher.match.matcher import Matcher
+from stitcher.match.tracking import homography_guess
+from stitcher.model.graph import ViewGraph, neighbours, spanning_tree
 from stitcher.model.options import Options
 from stitcher.model.view import View
 from stitcher.runtime.errors import StitchError
 from stitcher.runtime.progress import Stopwatch
 from stitcher.runtime.workers import Workers
 
+_SAME_VIEW = 0.85  # share of a photo that another shows too; a hand drifts by up to a tenth of the frame
+_PROBES = np.mgrid[0.02:0.98:25j, 0.02:0.98:25j].T
+
 
 @dataclass(frozen=True)
 class Group:
-    """The photos of one panorama, and what was spent on finding them."""
+    """The photos of one panorama, in the order given, and what was spent on finding them."""
 
     photos: Sequence[View]
-    pairs: Sequence[Key] = ()  # on the shelf
     seconds: dict[str, float] = field(default_factory=dict)  # its share, by photos, of the folder's
 
 
@@ -43,53 +47,61 @@ class SortingJob:
 
     def __call__(self, workers: Workers) -> Sorting:
         self.store.clear()  # of a run that was killed
-        stopwatch = Stopwatch()
+        stopwatch, views = Stopwatch(), ranked(self.photos)
         with stopwatch.stage("features"):
-            faults = workers.map(self._study, self.photos, "Reading")
-        photos = {photo.id: photo for photo, fault in zip(self.photos, faults, strict=True) if not fault}
-        graph = MatchGraph(photos, self.store, self.options, workers)
+            faults = dict(zip(views, workers.map(self._study, views, "Reading"), strict=True))
+        left_out = {view.index: fault for view, fault in faults.items() if fault}
+        photos, groups = [view.id for view in views if not faults[view]], []
+        if not photos:
+            return Sorting([], [fault for _, fault in sorted(left_out.items())])
+        previews = self.store.mapping("preview", photos)
         with stopwatch.stage("pairs"):
-            graph.link()
-        sorting = Sorting([], list(filter(None, faults)))
-        partners: dict[int, list[int]] = {photo: [] for photo in photos}
-        for a, b in sorted(graph.tried):
-            partners[a].append(b)
-        for group, links in sorted(_parts(graph)):
-            members = {photo: photos[photo] for photo in group}
-            if not links:
-                sorting.left_out.append(omission(members[group[0]].name, ALONE))
-            elif shows_one_view(members, [graph.links[key] for key in links]):
-                first, *others = (photo.name for photo in members.values())
-                sorting.left_out.append(omission(first, f"repeats the view of {others[0]}"))
-                sorting.left_out.extend(omission(other, f"repeats the view of {first}") for other in others)
+            matcher = Matcher(previews, self.store.mapping("features", photos), self.options, workers)
+            graph = matcher.match(photos)
+        tried = neighbours(graph.pairs.values())
+        for group in graph.groups:
+            first, *others = members = sorted((views[photo] for photo in group), key=lambda view: view.index)
+            if not others:
+                preview = previews[first.id]
+                left_out[first.index] = omission(first.name, why_alone(graph, preview, tried[first.id]))
+            elif _shows_one_view(graph.among(group)):
+                for view in members:
+                    same = others[0] if view is first else first
+                    left_out[view.index] = omission(view.name, f"repeats the view of {same.name}")
             else:
-                pairs = [(a, b) for a in group for b in partners[a] if b in members]
-                seconds = {stage: spent * len(group) / len(photos) for stage, spent in stopwatch.seconds.items()}
-                sorting.groups.append(Group(list(members.values()), pairs, seconds))
-        return sorting
+                with stopwatch.stage("pairs"):
+                    self.store.put("graph", group[0], matcher.alone(graph, group))
+                groups.append(members)
+        shares = [
+            {stage: spent * len(each) / len(photos) for stage, spent in stopwatch.seconds.items()} for each in groups
+        ]
+        return Sorting(list(map(Group, groups, shares)), [fault for _, fault in sorted(left_out.items())])
 
     def _study(self, photo: View) -> Entry | None:
-        """Shelves what is needed of a photo, or says why it is of no use."""
+        """Stores what is needed of a photo, or says why it is of no use."""
         try:
             cache = ImageCache([photo], self.options.max_megapixels, keep=False)
             preview = cache.preview(photo)
         except StitchError as error:
             return unreadable(photo.name, error)
-        if flaw := flaw_of(preview):
-            return omission(photo.name, flaw)
         self.store.put("format", photo.id, cache.format)
         self.store.put("preview", photo.id, preview)
-        self.store.put("features", photo.id, detect(preview.grey, self.options.detector, CAREFUL))
+        self.store.put("features", photo.id, detect(preview.grey, self.options.detector))
         return None
 
 
-def _parts(graph: MatchGraph) -> Iterator[tuple[list[int], list[Key]]]:
-    """The graph's components with their links, after each weak cut."""
-    linked, waiting = neighbours(graph.links.values()), graph.groups
-    while waiting:
-        members = set(group := waiting.pop())
-        links = sorted((a, b) for a in group for b in linked.get(a, ()) if a < b and b in members)
-        if cut := weak_cut(group, {key: graph.weights[key] for key in links}):
-            waiting += components(group, [graph.links[key] for key in links if key not in cut])
-        else:
-            yield group, links
+def _shows_one_view(graph: ViewGraph) -> bool:
+    """Whether one of the photos shows nearly all that each of the others does: a burst, a bracket or a copy."""
+    tree = spanning_tree(graph.links, {link.key: 1 for link in graph.links})
+    from_root = {tree[0][0]: np.eye(3)}
+    for placed, photo, link in tree:
+        from_root[photo] = (link.b_from_a if photo == link.b else np.linalg.inv(link.b_from_a)) @ from_root[placed]
+
+    def shown_by(wide: int, photo: int) -> bool:
+        view, guess = graph.views[photo], homography_guess(from_root[wide] @ np.linalg.inv(from_root[photo]))
+        return bool(grid.within(guess(_PROBES * (view.width, view.height)), graph.views[wide].box).mean() > _SAME_VIEW)
+
+    widest = tree[0][0]
+    for photo in from_root:
+        widest = widest if shown_by(widest, photo) else photo
+    return all(shown_by(widest, photo) for photo in from_root)

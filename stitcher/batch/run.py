@@ -15,9 +15,9 @@ from stitcher.batch.grouping import Group, Sorting, SortingJob
 from stitcher.batch.manifest import Manifest, digest, first_of
 from stitcher.batch.runners import Runner
 from stitcher.batch.stitching import StitchingJob
+from stitcher.batch.store import DiskStore
 from stitcher.io.header import open_photo
 from stitcher.io.mask import masked, without_mask
-from stitcher.match.store import DiskStore
 from stitcher.model.options import Options
 from stitcher.model.view import View
 from stitcher.runtime.errors import StitchError
@@ -97,7 +97,7 @@ class Batch:
                 if self.manifest.finished(self.manifest.name_for(group, self._taken), group):
                     progress.groups.append(Group(group))
                 else:
-                    progress.unsorted = sorted([*progress.unsorted, *group], key=lambda photo: photo.id)
+                    progress.unsorted = sorted([*progress.unsorted, *group], key=lambda photo: photo.index)
         return progress
 
     def _sort(self, folders: Sequence[_Progress]) -> None:

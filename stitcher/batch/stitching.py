@@ -1,8 +1,9 @@
-"""Stitches one group of photos, from the previews and pairs that grouping left on the shelf."""
+"""Stitches one group of photos, from the previews and the view graph that grouping stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stitcher.api.cache import ImageCache
 from stitcher.api.job import Outputs, check_outputs, deliver, side_inputs
@@ -11,14 +12,20 @@ from stitcher.api.pipeline import Survey, assemble, follow_template
 from stitcher.api.results import Entry, empty_result, failure, omission
 from stitcher.batch.grouping import Group
 from stitcher.batch.manifest import Manifest
+from stitcher.batch.store import DiskStore
 from stitcher.match.matcher import Matcher
-from stitcher.match.store import DiskStore
-from stitcher.model.alignment import Preview
+from stitcher.model.graph import ViewGraph
 from stitcher.model.options import Options
 from stitcher.model.view import View
+from stitcher.runtime import lazy
 from stitcher.runtime.errors import StitchError
 from stitcher.runtime.progress import Stopwatch
 from stitcher.runtime.workers import Workers
+
+if TYPE_CHECKING:
+    from stitcher.report import pages, pictures
+else:
+    pages, pictures = lazy.module("stitcher.report.pages"), lazy.module("stitcher.report.pictures")
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,8 @@ class StitchingJob:
         """A result whose outputs and reports are names within the output folder."""
         result = empty_result()
         written: list[Path] = []
-        survey = None if self.options.template else self._survey(workers)
+        ranked = sorted(self.photos, key=lambda photo: photo.id)
+        survey = None if self.options.template else self._survey(ranked, workers, self.store.get("graph", ranked[0].id))
         while True:
             name = f"{self.name}+{len(result['panoramas'])}" if result["panoramas"] else self.name
             outputs = self._outputs(name)
@@ -48,7 +56,8 @@ class StitchingJob:
                 return result
             written += filter(None, (outputs.picture, outputs.report))
             # Cameras may show that a link was false, and so that the group is two panoramas after all.
-            if not (survey and panorama.left_out and (survey := _without(survey, panorama)).matcher.links):
+            rest = [each.photo for each in panorama.omitted]
+            if len(rest) < 2 or not (survey := self._survey(rest, workers)).graph.links:
                 break
         result["left_out"] = [omission(each.photo.name, each.reason) for each in panorama.left_out]
         self.manifest.finish(self.name, self.photos, written, {"result": result})
@@ -56,23 +65,22 @@ class StitchingJob:
 
     def _stitch(self, survey: Survey | None, workers: Workers, outputs: Outputs, result: Entry) -> Panorama | None:
         """Adds the panorama, or its failure, to the result."""
-        own, panorama = empty_result(), None
+        own, panorama, surveys = empty_result(), None, [survey]
         try:
             panorama = (
-                assemble(survey) if survey else follow_template(self.photos, replace(self.options, jobs=workers.jobs))
+                assemble(survey, self.options, workers, surveys.append)
+                if survey
+                else follow_template(self.photos, replace(self.options, jobs=workers.jobs))
             )
             own["panoramas"].append(deliver(panorama, outputs) | {"output": outputs.picture.name})
         except StitchError as error:
             own["failed"].append(failure((photo.name for photo in self.photos), error))
         if outputs.report:
-            from stitcher.report.pages import write_page
-            from stitcher.report.pictures import thumbnail
-
-            write_page(outputs.report, own, panorama, survey)
+            pages.write_page(outputs.report, own, panorama, surveys[-1])
             for entry in own["panoramas"] + own["failed"]:
                 entry["report"] = outputs.report.name
             if panorama and not own["failed"]:
-                own["panoramas"][0]["thumbnail"] = thumbnail(panorama)
+                own["panoramas"][0]["thumbnail"] = pictures.thumbnail(panorama)
         result["panoramas"] += own["panoramas"]
         result["failed"] += own["failed"]
         return None if own["failed"] else panorama
@@ -82,26 +90,11 @@ class StitchingJob:
         report = folder / f"{name}.html" if self.outputs.report else None
         return replace(self.outputs, picture=folder / (name + self.outputs.picture.suffix), report=report)
 
-    def _survey(self, workers: Workers) -> Survey:
-        cache, stopwatch = ImageCache(self.photos, self.options.max_megapixels, keep=False), Stopwatch()
+    def _survey(self, photos: Sequence[View], workers: Workers, graph: ViewGraph | None = None) -> Survey:
+        cache, stopwatch = ImageCache(photos, self.options.max_megapixels, keep=False), Stopwatch()
         stopwatch.seconds.update(self.group.seconds)
-
-        def preview(photo: View) -> Preview:
-            """It was read as the photo is stored, which will not do among others in colour or another profile."""
-            if self.store.get("format", photo.id) != cache.format:
-                return cache.preview(photo)
-            shelved: Preview = self.store.get("preview", photo.id)
-            return shelved
-
-        matcher = Matcher(
-            dict(zip(cache.photos, workers.map(preview, self.photos), strict=True)), self.options, workers
-        )
-        matcher.add(self.store.get("pair", key) for key in self.group.pairs)
-        return Survey(cache, matcher, stopwatch)
-
-
-def _without(survey: Survey, panorama: Panorama) -> Survey:
-    previews = {each.photo.id: survey.matcher.previews[each.photo.id] for each in panorama.omitted}
-    matcher = Matcher(previews, survey.matcher.options, survey.matcher.workers)
-    matcher.add(pair for pair in survey.matcher.pairs.values() if pair.a in previews and pair.b in previews)
-    return Survey(ImageCache([each.photo for each in panorama.omitted], keep=False), matcher, Stopwatch())
+        for photo in photos:  # a stored preview is in the photo's own format, which may not be the job's
+            if self.store.get("format", photo.id) == cache.format:
+                cache.adopt(self.store.get("preview", photo.id))
+        matcher = Matcher(cache.previews, self.store.mapping("features", cache.photos), self.options, workers)
+        return Survey(cache, matcher, graph or matcher.match(cache.photos), stopwatch)

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Floats, Integers, Mask
+
+sparse = lazy.module("scipy.sparse")
 
 State = TypeVar("State")
 
@@ -39,22 +42,37 @@ class NormalEquations:
         """The step that minimises the linearised cost. Unknowns that are not free stay, or take the `forced` step."""
         step = np.zeros(len(free)) if forced is None else forced * ~free
         slopes = self.slopes + (self.curvatures @ step[self.columns][..., None])[..., 0]
-        size, used = int(free.sum()), np.flatnonzero(free[self.columns].any(0))
-        index = np.where(free, np.cumsum(free) - 1, size)[self.columns[:, used]]  # fixed ones fall in a spare last row
-        slope = np.bincount(index.ravel(), slopes[:, used].ravel(), size + 1)[:size] + self.prior_slope[free]
+        used, index = self._places(free)
+        slope = np.bincount(index.ravel(), slopes[:, used].ravel(), free.sum() + 1)[:-1] + self.prior_slope[free]
+        matrix = self._matrix(free, damping)
+        step[free] = np.linalg.solve(matrix, -slope) if free.sum() <= _MOST_DENSE else _factors(matrix).solve(-slope)
+        return step
+
+    def log_determinant(self, free: Mask) -> float:
+        """Of the curvature, prior included."""
+        matrix = self._matrix(free, 0)
+        if free.sum() <= _MOST_DENSE:
+            return float(np.linalg.slogdet(matrix)[1])
+        return float(np.log(np.abs(_factors(matrix).U.diagonal())).sum())
+
+    def _places(self, free: Mask) -> tuple[Integers, Integers]:
+        """The columns of a block that hold a free unknown, and their rows; a fixed one falls in a spare last row."""
+        used = np.flatnonzero(free[self.columns].any(0))
+        return used, np.where(free, np.cumsum(free) - 1, free.sum())[self.columns[:, used]]
+
+    def _matrix(self, free: Mask, damping: float) -> Any:
+        size, (used, index) = int(free.sum()), self._places(free)
         places = (index[:, :, None] * (size + 1) + index[:, None]).ravel()
         values, prior = self.curvatures[:, used[:, None], used].ravel(), self.prior_curvature[free] + 1e-12
         if size <= _MOST_DENSE:
             dense = np.bincount(places, values, (size + 1) ** 2).reshape(size + 1, -1)[:size, :size]
-            step[free] = np.linalg.solve(dense + np.diag(prior + damping * dense.diagonal()), -slope)
-        else:
-            from scipy.sparse import csc_array, diags_array
-            from scipy.sparse.linalg import splu
+            return dense + np.diag(prior + damping * dense.diagonal())
+        matrix = sparse.csc_array((values, np.divmod(places, size + 1)), (size + 1, size + 1))[:size, :size]
+        return matrix + sparse.diags_array(prior + damping * matrix.diagonal())
 
-            sparse = csc_array((values, np.divmod(places, size + 1)), (size + 1, size + 1))[:size, :size]
-            sparse += diags_array(prior + damping * sparse.diagonal())
-            step[free] = splu(sparse.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(-slope)
-        return step
+
+def _factors(matrix: Any) -> Any:
+    return sparse.linalg.splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
 
 
 class Problem(Protocol[State]):

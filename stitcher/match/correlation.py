@@ -1,76 +1,218 @@
-"""Direct correlation, for overlaps too thin or too faint for features."""
+"""Direct correlation: finds overlaps too thin, sparse or faint for features, and weighs the rivals on a pattern.
+
+What repeats, and what runs straight across a photo, stands out in its spectrum and is damped there. What is left
+is unique to a place, so it agrees at the true shift and contradicts the others.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
 
+from stitcher.geometry.homography import transform
 from stitcher.image import grid
-from stitcher.image.filters import MIDDLE, even_contrast, fitted
+from stitcher.image.filters import fitted
 from stitcher.image.raster import Raster
-from stitcher.match.pairs import homography_guess, pair_from_guess
-from stitcher.match.tracking import guessed_map
-from stitcher.model.alignment import Pair, Preview
+from stitcher.match.pairs import pair_from_guess, with_points_as_matches
+from stitcher.match.tracking import guessed_map, homography_guess
+from stitcher.model.alignment import Matches, Pair, Preview, Rejection
 from stitcher.runtime.arrays import Floats
 
-_PIXELS = 50_000  # each photo is reduced to this many
-_SURROUND = 0.2  # of a's longer side: how much of b beyond a's frame takes part
-_SAME_DETAIL = 8  # levels of even contrast, which JPEG's noise stays under
-_PEAKS = 2
-_PEAK_RADIUS = 6  # pixels
-_LEAST_PEAK = 1.15  # times the peak that follows the best few, which shows what chance can do
+_COARSE, _FINE = 70_000, 500_000  # pixels of a photo when all shifts are searched, and when a few are weighed
+_BAND = (0.8, 3)  # blurs in pixels, between which lies the detail that is compared
+_NOTCH = 3  # times the usual power at its wavelength, above which a wave is damped
+_SAMPLE = 20  # pixels of detail that make one independent sample
+_PEAKS, _PEAK_RADIUS = 4, 8  # pixels
+_CHANCE = 25  # the evidence, in log odds, that the best of all shifts reaches between unrelated photos
+# Ratios of evidence between the best shift and its rival.
+_FAINT = 1.15  # it is worth tracking
+_CLEAR = 1.4  # it wins, if its patches are found
+_SURE = 3  # it needs no second look, or no patches
 
 
-def pair_from_correlation(a: Preview, b: Preview, rough: Floats, seed: int) -> Pair | None:
-    """The pair, if some shift of the rough b_from_a makes the photos agree."""
-    small_a, small_b = fitted(a.grey, _PIXELS), fitted(b.grey, _PIXELS)
-    frame = small_a.box
-    around = frame.grown(round(_SURROUND * max(frame.width, frame.height)))
-    box, in_b = guessed_map(small_a, small_b, homography_guess(rough), around)
-    if not box.area:
-        return None
-    detail_a, detail_b = _detail(small_a), _detail(small_b)
-    if detail_a.shape == detail_b.shape:  # what is the very same in both frames is a scale bar or a date stamp
-        burnt_in = grid.dilate(grid.erode(np.abs(detail_a - detail_b) < _SAME_DETAIL, 1), 1)
-        detail_a[burnt_in] = detail_b[burnt_in] = 0
-    warped = grid.sample(detail_b, in_b) * grid.within(in_b, small_b.box)
-    for offset in _peaks(detail_a, warped):
-        x, y = (offset + box[:2]) * small_a.step
-        if pair := pair_near(a, b, rough @ np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]), seed):
+def pair_from_correlation(a: Preview, b: Preview, expected: Sequence[Floats], seed: int) -> Pair | None:
+    """The pair, if some shift makes the photos agree: of b as it is, or of b after an `expected` b_from_a."""
+    return _Comparison(a, b, seed).best(expected)
+
+
+def against_rivals(a: Preview, b: Preview, link: Pair, seed: int) -> Pair:
+    """The link or a better one; rejected if no one position stands out."""
+    return _Comparison(a, b, seed).best([link.b_from_a], link) or link
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    a: Preview
+    b: Preview
+    seed: int
+
+    @cached_property
+    def _coarse(self) -> tuple[Raster, Raster]:
+        return _details(self.a.grey, self.b.grey, _COARSE)
+
+    @cached_property
+    def _fine(self) -> tuple[Raster, Raster]:
+        return _details(self.a.grey, self.b.grey, _FINE)
+
+    def best(self, expected: Sequence[Floats], incumbent: Pair | None = None) -> Pair | None:
+        peaks = self._peaks(expected)
+        if len(peaks) < 2:
+            return None
+        (highest, first), lowest = peaks[0], peaks[-1][0]
+        if incumbent and self._are_near(first, incumbent.b_from_a) and highest > _CLEAR * peaks[1][0]:
+            return None
+        if highest < _CHANCE or highest > _SURE * peaks[1][0]:  # nothing repeats, so patches can decide
+            guesses = [guess for height, guess in peaks[:2] if height > max(_FAINT * lowest, highest / _SURE)]
+            found = next(filter(None, map(self._tracked, guesses)), None)
+            if found or highest < _CHANCE:
+                return None if highest < _CHANCE and incumbent else found
+        guesses = [guess for _, guess in peaks if not (incumbent and self._are_near(guess, incumbent.b_from_a))]
+        rivals = [(guess, self._tracked(guess)) for guess in guesses]
+        return self._winner(rivals + ([(incumbent.b_from_a, incumbent)] if incumbent else []), expected, incumbent)
+
+    def _winner(
+        self, rivals: Sequence[tuple[Floats, Pair | None]], expected: Sequence[Floats], incumbent: Pair | None
+    ) -> Pair | None:
+        weighed: list[tuple[float, float, Floats, Pair | None]] = []
+        for guess, pair in rivals:
+            evidence, correlation, b_from_a = self._weighed(pair.b_from_a if pair else guess)
+            prior = _CLEAR if any(self._are_near(b_from_a, each) for each in expected) else 1
+            weighed.append((evidence * correlation * prior, evidence, b_from_a, pair))
+        weighed.sort(key=lambda each: -each[0])
+        (score, evidence, b_from_a, pair), *others = weighed
+        others = [other for other in others if not self._are_near(other[2], b_from_a)]
+        if pair and all(score > _CLEAR * other[0] or other[3] is None for other in others):
             return pair
-    return None
+        if evidence > _CHANCE and all(score > _SURE * other[0] for other in others):
+            return self._from_shift(b_from_a)
+        tracked = [each[3] for each in weighed if each[3]]
+        return replace(incumbent or tracked[0], rejection=Rejection.AMBIGUOUS) if len(tracked) > 1 else None
+
+    def _peaks(self, expected: Sequence[Floats]) -> list[tuple[float, Floats]]:
+        """The best few b_from_a, each with its evidence."""
+        a, b = self._coarse
+        warps = [each for each in expected if not self._is_shift(each)]
+        peaks: list[tuple[float, Floats]] = []
+        for rough in (*warps, np.eye(3)):
+            box, in_b = guessed_map(a, b, homography_guess(rough), a.box.grown(max(a.pixels.shape)))
+            if not box.area:
+                continue
+            evidence = _evidence(*_sums(a.pixels, grid.sample(b.pixels, in_b) * grid.within(in_b, b.box)))[0]
+            for _ in range(_PEAKS + 1):
+                _, height, _, place = cv2.minMaxLoc(evidence)
+                cv2.circle(evidence, place, _PEAK_RADIUS, 0.0, cv2.FILLED)
+                peaks.append((height, rough @ _shift((np.add(place, box[:2]) - a.pixels.shape[::-1]) * a.step)))
+        distinct: list[tuple[float, Floats]] = []
+        for height, guess in sorted(peaks, key=lambda peak: -peak[0]):
+            # Dust, shading and scale bars agree where nothing has moved.
+            if not any(self._are_near(guess, other) for other in (np.eye(3), *(each for _, each in distinct))):
+                distinct.append((height, guess))
+        return distinct[:_PEAKS]
+
+    def _weighed(self, b_from_a: Floats) -> tuple[float, float, Floats]:
+        """The evidence of fine detail for a position; its correlation; and the position, to a fraction of a pixel."""
+        a, b = self._fine
+        box, in_b = guessed_map(a, b, homography_guess(b_from_a), a.box)
+        if not box.area:
+            return 0, 0, b_from_a
+        reach, shared = 1 + round(self._coarse[0].step / a.step), grid.within(in_b, b.box)
+        moving, fixed = grid.sample(b.pixels, in_b) * shared, a.pixels[box.slices] * shared
+        products = cv2.matchTemplate(np.pad(moving, reach + 1), fixed, cv2.TM_CCORR)
+        _, product, _, (x, y) = cv2.minMaxLoc(products[1:-1, 1:-1])
+        offset = np.add((x, y), [_summit(products[y + 1, x : x + 3]), _summit(products[y : y + 3, x + 1])]) - reach
+        evidence, correlation = _evidence(np.array(product), np.array(np.vdot(fixed, fixed) + np.vdot(moving, moving)))
+        return float(evidence), float(correlation), b_from_a @ _shift(offset * a.step)
+
+    def _tracked(self, guess: Floats) -> Pair | None:
+        return pair_from_guess(self.a, self.b, homography_guess(guess), "correlation", self.seed)
+
+    def _from_shift(self, b_from_a: Floats) -> Pair | None:
+        """Too few patches can be tracked, so the points are those that the position implies."""
+        in_a = self._shared(b_from_a)
+        points = Matches(in_a, transform(b_from_a, in_a))
+        pair = Pair(self.a.view.id, self.b.view.id, found_by="correlation", points=points, b_from_a=b_from_a)
+        return with_points_as_matches(pair, self.b)
+
+    def _shared(self, b_from_a: Floats) -> Floats:
+        """Some points (n, 2) of a that b shows too, spread over the overlap."""
+        a, b = self._coarse
+        box, in_b = guessed_map(a, b, homography_guess(b_from_a), a.box)
+        seen = grid.bounds(grid.within(in_b, b.box)).moved(box.left, box.top) if box.area else box
+        return a.to_photo(np.mgrid[seen.left : seen.right - 1 : 4j, seen.top : seen.bottom - 1 : 4j].reshape(2, -1).T)
+
+    def _are_near(self, one: Floats, other: Floats) -> bool:
+        points = self._shared(one)
+        gaps = np.linalg.norm(homography_guess(one)(points) - homography_guess(other)(points), axis=1)
+        return bool(np.median(gaps) < _PEAK_RADIUS * self._coarse[1].step)
+
+    def _is_shift(self, b_from_a: Floats) -> bool:
+        points = self._shared(b_from_a)
+        return bool(np.ptp(homography_guess(b_from_a)(points) - points, axis=0).max() < 2 * self._coarse[1].step)
 
 
-def pair_near(a: Preview, b: Preview, rough: Floats, seed: int) -> Pair | None:
-    """The pair, if the rough b_from_a is within the reach of tracking."""
-    return pair_from_guess(a, b, homography_guess(rough), "correlation", seed)
+def _details(a: Raster, b: Raster, pixels: int) -> tuple[Raster, Raster]:
+    """Both at one scale, without what is the very same in both frames: a scale bar or a date stamp."""
+    scale = max(a.box.area * a.step**2, b.box.area * b.step**2) / pixels
+    a, b = (fitted(each, each.box.area * each.step**2 / scale) for each in (a, b))
+    burnt_in = None
+    if a.box == b.box:
+        burnt_in = grid.dilate(grid.erode(cv2.absdiff(a.pixels, b.pixels) < 2, 2), 3)
+        burnt_in &= grid.dilate(np.abs(cv2.Laplacian(a.pixels, cv2.CV_16S)) > 30, 3)
+    return _detail(a, burnt_in), _detail(b, burnt_in)
 
 
-def _detail(image: Raster) -> Floats:
-    detail: Floats = even_contrast(image.pixels).astype(np.float32) - MIDDLE
-    return detail if image.opaque is None else detail * image.opaque
+def _detail(image: Raster, hidden: Floats | None) -> Raster:
+    grey = image.pixels.astype(np.float32)
+    detail: Floats = cv2.GaussianBlur(grey, None, _BAND[0]) - cv2.GaussianBlur(grey, None, _BAND[1])  # type: ignore[call-overload]
+    shown = np.ones(grey.shape, bool) if image.opaque is None else image.opaque
+    shown = grid.erode(shown if hidden is None else shown & ~hidden, 2, edge=False)  # a frame's rim is often dark
+    height, width = grey.shape
+    padded = np.pad(detail * shown, [(0, cv2.getOptimalDFTSize(side) - side) for side in grey.shape])
+    spectrum: Floats = cv2.dft(padded, flags=cv2.DFT_COMPLEX_OUTPUT)
+    power = cv2.magnitude(spectrum[..., 0], spectrum[..., 1]) ** 2 + 1e-6
+    down, across = (np.fft.fftfreq(side).astype(np.float32) * 100 for side in power.shape)
+    rings = np.sqrt(down[:, None] ** 2 + across**2).astype(int)
+    usual = np.exp(np.bincount(rings.ravel(), np.log(power).ravel()) / np.bincount(rings.ravel()).clip(1))
+    spectrum /= np.sqrt(1 + cv2.GaussianBlur(power, (3, 3), 0) / (_NOTCH * usual.astype(np.float32))[rings])[..., None]
+    detail = cv2.idft(spectrum, flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE)[:height, :width] * shown
+    # A glint or a lamp must not outweigh the rest. Strong detail ends up near 1.
+    detail /= cv2.blur(np.abs(detail), (15, 15)) + 2.5 * detail.std() + 0.1
+    return replace(image, pixels=detail * np.float32(2 / (np.percentile(np.abs(detail[::3, ::3]), 99) + 1e-3)))
 
 
-def _peaks(fixed: Floats, moving: Floats) -> list[Floats]:
-    """The offsets (x, y) at which `moving[p + offset]` is most surely `fixed[p]`.
-
-    Each sum of products is divided by its own standard deviation under chance, so overlaps of any size compare.
+def _sums(fixed: Floats, moving: Floats) -> tuple[Floats, Floats]:
+    """For each offset, from minus the size of `fixed`: the sum of `fixed[p] · moving[p + offset]`, and that of both
+    squares, over the overlap.
     """
-    shape = [cv2.getOptimalDFTSize(one + other) for one, other in zip(fixed.shape, moving.shape, strict=True)]
+    shape = np.add(fixed.shape, moving.shape)
+    size = [cv2.getOptimalDFTSize(side) for side in shape.tolist()]
+    spectra = (
+        cv2.dft(np.pad(part, [(0, n - m) for n, m in zip(size, part.shape, strict=True)])) for part in (moving, fixed)
+    )
+    products = cv2.idft(cv2.mulSpectrums(*spectra, 0, conjB=True), flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE)  # type: ignore[call-overload]
 
-    def correlated(first: Floats, second: Floats) -> Floats:
-        spectra = [
-            cv2.dft(np.pad(part, [(0, n - m) for n, m in zip(shape, part.shape, strict=True)]))
-            for part in (second, first)
-        ]
-        return cv2.idft(
-            cv2.mulSpectrums(spectra[0], spectra[1], 0, conjB=True), flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE
-        )
+    def energy(part: Floats, other: Floats) -> Floats:
+        """Of `part` under a window as large as `other`, whose last pixel lies one before each place."""
+        padded = np.pad(part * part, [(1, side - 1) for side in other.shape])
+        corner = (other.shape[1] - 1, other.shape[0] - 1)
+        return cv2.boxFilter(padded, -1, other.shape[::-1], None, corner, False, cv2.BORDER_CONSTANT)
 
-    variance = correlated(fixed * fixed, moving * moving)
-    score = correlated(fixed, moving) / np.sqrt(np.maximum(variance, 1e-3 * variance.max()) + 1)
-    score = np.roll(score, fixed.shape, (0, 1))
-    peaks = []
-    for _ in range(_PEAKS + 1):
-        _, height, _, place = cv2.minMaxLoc(score)
-        peaks.append((height, np.subtract(place, fixed.shape[::-1])))
-        cv2.circle(score, place, _PEAK_RADIUS, 0.0, cv2.FILLED)
-    return [offset for height, offset in peaks[:-1] if height > _LEAST_PEAK * peaks[-1][0]]
+    energies = energy(moving, fixed) + np.roll(energy(fixed, moving)[::-1, ::-1], 1, (0, 1))
+    return np.roll(products, fixed.shape, (0, 1))[: shape[0], : shape[1]], energies
+
+
+def _evidence(products: Floats, energies: Floats) -> tuple[Floats, Floats]:
+    """The log odds that two Gaussian signals are correlated as much as they seem; and that correlation."""
+    correlations = np.clip(2 * products / (energies + 6), 0, 0.98)
+    return -energies / (2 * _SAMPLE) * np.log(1 - correlations * correlations), correlations
+
+
+def _summit(three: Floats) -> float:
+    """Of the parabola through three values, from the middle one."""
+    return float(np.clip((three[2] - three[0]) / (2 * (2 * three[1] - three[0] - three[2]) + 1e-9), -1, 1))
+
+
+def _shift(offset: Floats) -> Floats:
+    return np.array([[1, 0, offset[0]], [0, 1, offset[1]], [0, 0, 1]])

@@ -1,81 +1,90 @@
 """Keypoints and their descriptors. They only have to find the overlap; accuracy comes from tracking."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from stitcher.image.filters import fitted
 from stitcher.image.raster import Raster
-from stitcher.runtime.arrays import Floats
+from stitcher.runtime.arrays import Floats, Integers, Pixels
 
 
-@dataclass(frozen=True)
-class Effort:
+class Effort(NamedTuple):
     pixels: int  # the photo is reduced to this many
     features: int
     contrast: float  # SIFT's threshold
     blur: float  # SIFT's first. Less than Lowe's 1.6 finds more in few pixels, each a little less distinctive
+    alike: float  # descriptors nearer than this share of the usual squared distance show a repeated thing
     equalise: bool = False  # lifts faint detail in shadows, snow and sky
 
 
-QUICK = Effort(pixels=32_000, features=350, contrast=0.02, blur=1.25)
-CAREFUL = Effort(pixels=56_000, features=400, contrast=0.02, blur=1.6)
-THOROUGH = Effort(pixels=300_000, features=2000, contrast=0.01, blur=1.6, equalise=True)
+QUICK = Effort(pixels=40_000, features=400, contrast=0.02, blur=1.35, alike=0.24)
+THOROUGH = Effort(pixels=300_000, features=2000, contrast=0.01, blur=1.6, alike=0.18, equalise=True)
 
-_MOST_QUICK = 24  # photos; among more, a match must stand out from more strangers, and a second look costs more
 _SPARE_SHARE = 0.4  # of features that are found beyond the number wanted, so that there is a choice of places
 _EQUALISING = (3.0, (4, 4))  # CLAHE's limit on the gain, and its tiles
-_ORB_LEVELS_PER_CONTRAST = 500  # grey levels of ORB's threshold for one of SIFT's
-_ORB_PIXELS = 14  # times as many: SIFT doubles each side itself, and ORB is cheap
-_ORB_FEATURES = 4  # times as many: each is less distinctive
+_ORB = Effort(pixels=450_000, features=1400, contrast=10, blur=0, alike=0.35)  # less distinctive, and far cheaper
 _CELLS = 6  # along each side of the grid that shares out the features
+_APART = 0.03  # of the diagonal; nearer features may describe one thing
+_SIFT_LENGTH = 512  # of a descriptor in bytes, as OpenCV scales its own
 
 
 @dataclass(frozen=True)
 class Features:
     points: Floats  # (n, 2), in the photo
-    descriptors: Floats  # (n, d): float32 for SIFT, packed bits for ORB
-    step: float  # photo pixels per pixel of the image that they were found in
+    descriptors: Pixels  # (n, 128) for SIFT; (n, 32) packed bits for ORB
+    repeats: bool = False  # many features have a double elsewhere in the photo, so a match may be a period off
 
     def __len__(self) -> int:
         return len(self.points)
 
 
-def first_effort(photos: int) -> Effort:
-    return QUICK if photos <= _MOST_QUICK else CAREFUL
-
-
-def detect(grey: Raster, detector: str, effort: Effort) -> Features:
+def detect(grey: Raster, detector: str = "sift", effort: Effort = QUICK) -> Features:
     finder: cv2.Feature2D
     if detector == "orb":
-        raster, count = fitted(grey, effort.pixels * _ORB_PIXELS), effort.features * _ORB_FEATURES
-        finder = cv2.ORB.create(
-            count, nlevels=4, edgeThreshold=16, fastThreshold=round(effort.contrast * _ORB_LEVELS_PER_CONTRAST)
-        )
+        effort = _ORB
+        finder = cv2.ORB.create(effort.features, nlevels=4, edgeThreshold=16, fastThreshold=round(effort.contrast))
     else:
-        raster, count = fitted(grey, effort.pixels), effort.features
+        count = round(effort.features * (1 + _SPARE_SHARE))
         finder = cv2.SIFT.create(
-            round(count * (1 + _SPARE_SHARE)),
-            contrastThreshold=effort.contrast,
-            sigma=effort.blur,
-            enable_precise_upscale=True,
+            count, contrastThreshold=effort.contrast, sigma=effort.blur, enable_precise_upscale=True
         )
+    raster = fitted(grey, effort.pixels)
     pixels = cv2.createCLAHE(*_EQUALISING).apply(raster.pixels) if effort.equalise else raster.pixels
     keypoints, descriptors = finder.detectAndCompute(
         pixels, None if raster.opaque is None else raster.opaque.view(np.uint8)
     )
     if not keypoints:
-        return Features(np.zeros((0, 2)), np.zeros((0, 0)), raster.step)
-    points = np.asarray(cv2.KeyPoint.convert(keypoints))
-    kept = _shared_out(points / pixels.shape[::-1], np.array([keypoint.response for keypoint in keypoints]))[:count]
+        return Features(np.zeros((0, 2)), np.zeros((0, finder.descriptorSize()), np.uint8))
+    points, strengths = np.asarray(cv2.KeyPoint.convert(keypoints)), [keypoint.response for keypoint in keypoints]
+    kept = _shared_out(points / pixels.shape[::-1], np.array(strengths))[: effort.features]
     descriptors = descriptors[kept]
     if detector == "sift":  # RootSIFT (Arandjelović and Zisserman, 2012)
-        descriptors = np.sqrt(descriptors / np.maximum(descriptors.sum(1, keepdims=True), 1))
-    return Features(raster.to_photo(points[kept]), descriptors, raster.step)
+        roots = np.sqrt(descriptors / np.maximum(descriptors.sum(1, keepdims=True), 1))
+        descriptors = cv2.convertScaleAbs(roots, alpha=_SIFT_LENGTH)
+    repeats = _nearness_of_doubles(points[kept] / np.hypot(*pixels.shape), as_vectors(descriptors)) < effort.alike
+    return Features(raster.to_photo(points[kept]), descriptors, repeats)
 
 
-def _shared_out(places: Floats, strengths: Floats) -> Floats:
+def is_binary(descriptors: Pixels) -> bool:
+    return bool(descriptors.shape[1] < 128)
+
+
+def as_vectors(descriptors: Pixels) -> Floats:
+    return (np.unpackbits(descriptors, axis=1) if is_binary(descriptors) else descriptors).astype(np.float32)
+
+
+def _nearness_of_doubles(places: Floats, vectors: Floats) -> float:
+    """The squared distance within which a quarter of the descriptors have one from another place, over the usual."""
+    some, lengths, places = np.s_[:: 1 + len(places) // 100], (vectors**2).sum(1), places @ (1, 1j)
+    distances = lengths[some, None] + lengths - 2 * vectors[some] @ vectors.T
+    nearest = np.where(np.abs(places[some, None] - places) > _APART, distances, np.inf).min(1)
+    return float(np.sort(nearest)[len(nearest) // 4]) / (float(distances.mean()) + 1)
+
+
+def _shared_out(places: Floats, strengths: Floats) -> Integers:
     """An order that takes the best of each cell in turn, so that one busy region cannot starve an overlap."""
     cells = (places * _CELLS).astype(int) @ (1, _CELLS)
     by_cell = np.lexsort((-strengths, cells))

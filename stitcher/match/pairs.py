@@ -1,104 +1,180 @@
 """Decides whether two photos really overlap, and measures how.
 
-Matches, cameras or a correlation only make a guess. The test is whether patches of one photo are found where the
-guess puts them in the other.
+Matches, cameras or a correlation make a guess. The test is whether patches of one photo are found where the guess
+puts them in the other. Where parallax or blur has changed the patches, enough consistent matches outweigh them.
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
-from stitcher.geometry.homography import area_change, find_homography, is_plausible, transfer_errors, transform
+from stitcher.geometry.homography import find_homography, fit_homography, is_plausible, transfer_errors, transform
 from stitcher.geometry.lens import Lens
 from stitcher.geometry.rotation import find_rotation
-from stitcher.match.cross_check import cross_checked
-from stitcher.match.measurement import ROUNDS, THRESHOLD, measure
-from stitcher.match.tracking import Guess
-from stitcher.model.alignment import Matches, Pair, Preview
+from stitcher.match.tracking import homography_guess, track
+from stitcher.model.alignment import Guess, Matches, Pair, Preview, Rejection
 from stitcher.runtime.arrays import Floats
 
-FEWEST_MATCHES = 6  # four fit any homography
+FEWEST_POINTS = 6  # four fit any homography
+_ROUNDS = 1000  # of RANSAC; enough for a homography down to 28% inliers
 # Distances, as shares of the diagonal.
-_FISHEYE_THRESHOLD = 0.015  # for an inlier; a stated field of view is rough
-_STILL = 0.002  # a match that moved less sits at one place in both frames
-# Brown and Lowe's test (2007), with a higher floor, vouches for a pair whose patches have all changed.
-_SURE_MATCHES, _SURE_SHARE = 15, 0.3
+_THRESHOLD = 0.006  # for an inlier: room for the features' coarseness and some lens distortion
+_PARALLAX = 0.02  # how far a point may lie from the plane that most share; a stated fisheye lens errs by as much
+_FOUND_SHARE = 0.15  # of the patches tried, beyond `FEWEST_POINTS`. Between unrelated photos, 1 in 100 is found
 _LARGEST_STAMP = 0.15  # of each side of the frame: the spread of the matches on a date stamp or a scale bar
-_MOST_FALSE_ALARMS = 1e-4  # expected by chance, for matches alone to vouch for an overlap too thin to track
+# Evidence, in log odds, that matches must bring: at least, and for each patch that was not found.
+_LEAST_EVIDENCE, _LOST_PATCH = 11, 0.2
+_SKEW_BIAS = 12  # preview pixels; times a patch's skew, this is the error below which the skew biases a fit
 
-_FEW_AGREE, _DIFFER = "too few matches agree", "the photos differ where they should overlap"
+
+@dataclass(frozen=True)
+class Measurement:
+    tried: Floats  # (n, 2): the patches, in photo a
+    points: Matches | None = None  # None if too few were found
+    b_from_a: Floats | None = None
+
+    def applied(self, pair: Pair) -> Pair | None:
+        if self.points is None or self.b_from_a is None:
+            return None
+        return self.with_points(replace(pair, b_from_a=self.b_from_a), self.points)
+
+    def with_points(self, pair: Pair, points: Matches) -> Pair:
+        agreement = 0 if self.points is None else len(points) / len(self.tried)
+        coverage = min(1, _area(points.in_a) / _area(self.tried))
+        return replace(pair, points=points, agreement=agreement, coverage=coverage, rejection="")
+
+
+def measure(a: Preview, b: Preview, guess: Guess, seed: int, repeats: int = 2) -> Measurement:
+    """A rough guess skews each patch. If that may hide patches or bias the fit, they are tracked again."""
+    tracks = track(a.grey, b.grey, guess)
+    failure, found = Measurement(tracks.tried), tracks.found
+    guessed, fewest = guess(found.in_a), FEWEST_POINTS + _FOUND_SHARE * len(tracks.tried)
+    if len(found) < max(FEWEST_POINTS, fewest / 3 if repeats else fewest):
+        return failure
+    fit = find_homography(guessed, found.in_b, _THRESHOLD * b.view.diagonal, seed, max_rounds=_ROUNDS)
+    if fit is None or fit.inliers.sum() < max(FEWEST_POINTS, fewest / 3):
+        return failure
+    errors, is_enough = transfer_errors(fit.matrix, guessed, found.in_b), fit.inliers.sum() >= fewest
+    usual = np.median(errors[fit.inliers]) + 1e-6
+    if repeats and (not is_enough or _skew(fit.matrix, guessed[fit.inliers]) * _SKEW_BIAS * b.grey.step > usual):
+        better = homography_guess(fit.matrix)
+        again = measure(a, b, lambda points: better(guess(points)), seed, 0 if is_enough else repeats - 1)
+        if again.points is not None:
+            return again
+    if not is_enough:
+        return failure
+    b_from_a = fit_homography(found.in_a, found.in_b, fit.inliers / (1 + (errors / (3 * usual)) ** 2))
+    return Measurement(tracks.tried, found[errors < _PARALLAX * b.view.diagonal], b_from_a)
 
 
 def pair_from_matches(a: Preview, b: Preview, matches: Matches, seed: int) -> Pair:
     pair = _unproven(a, b, matches)
-    matches, threshold = pair.matches, THRESHOLD * b.view.diagonal
-    fit = find_homography(matches.in_a, matches.in_b, threshold, seed, max_rounds=ROUNDS)
-    if fit is None or (support := _distinct(matches[fit.inliers])) < FEWEST_MATCHES:
+    matches, threshold = pair.matches, _THRESHOLD * b.view.diagonal
+    fit = find_homography(matches.in_a, matches.in_b, threshold, seed, max_rounds=_ROUNDS)
+    if fit is None or _distinct(matches[fit.inliers], threshold) < FEWEST_POINTS:
         return pair
     if not is_plausible(fit.matrix, matches.in_a[fit.inliers]):
-        return replace(pair, inliers=fit.inliers, rejection="the matches imply an impossible distortion")
-    pair = cross_checked(replace(pair, b_from_a=fit.matrix, inliers=fit.inliers, rejection=""), threshold)
-    if measured := measure(a, b, homography_guess(pair.b_from_a), seed).applied(pair):
-        return measured
-    is_sure = support > _SURE_MATCHES + _SURE_SHARE * len(matches)
-    return replace(pair, points=matches[pair.inliers]) if is_sure else replace(pair, rejection=_DIFFER)
+        return replace(pair, inliers=fit.inliers, rejection=Rejection.DISTORTED)
+    pair = _cross_checked(replace(pair, b_from_a=fit.matrix, inliers=fit.inliers), threshold)
+    return _weighed(b, pair, measure(a, b, homography_guess(pair.b_from_a), seed), threshold, sample_size=4)
 
 
-def pair_from_turn(a: Preview, b: Preview, matches: Matches, lenses: tuple[Lens, Lens], seed: int) -> Pair:
-    """For known lenses: fisheyes, which no homography fits, and overlaps with only a handful of matches."""
-    pair, (lens_a, lens_b) = _unproven(a, b, matches), lenses
-    matches, threshold = pair.matches, (_FISHEYE_THRESHOLD if lens_b.fisheye else THRESHOLD) * b.view.diagonal
-    rays = lens_a.unproject(matches.in_a), lens_b.unproject(matches.in_b)
-    fit = find_rotation(*rays, threshold / lens_b.focal, seed, ROUNDS)
-    if fit is None or (support := _distinct(matches[fit.inliers])) <= 2:
+def pair_from_rotation(
+    a: Preview, b: Preview, matches: Matches, lenses: Sequence[tuple[Lens, Lens]], seed: int
+) -> Pair:
+    """With the best of some lenses: for fisheyes, which no homography fits, and for a mere handful of matches."""
+    pair = _unproven(a, b, matches)
+    matches, threshold = pair.matches, (_PARALLAX if lenses[0][1].fisheye else _THRESHOLD) * b.view.diagonal
+    fits = [
+        (fit, of_a, of_b)
+        for of_a, of_b in lenses
+        if (
+            fit := find_rotation(
+                of_a.unproject(matches.in_a), of_b.unproject(matches.in_b), threshold / of_b.focal, seed, _ROUNDS
+            )
+        )
+    ]
+    if not fits:
         return pair
-
-    def guess(points: Floats) -> Floats:
-        return lens_b.project(lens_a.unproject(points) @ fit.matrix.T)
-
+    fit, lens_a, lens_b = max(fits, key=lambda each: each[0].inliers.sum())
+    if _distinct(matches[fit.inliers], threshold) <= 2:
+        return pair
     b_from_a = lens_b.matrix @ fit.matrix @ np.linalg.inv(lens_a.matrix)
-    pair = replace(pair, inliers=fit.inliers, b_from_a=b_from_a / b_from_a[2, 2], rejection="")
-    measurement = measure(a, b, guess, seed)
-    if measured := measurement.applied(pair):
-        return measured
-    chance = math.pi * threshold**2 / b.view.box.area
-    false_alarms = math.comb(len(matches), 2) * math.comb(len(matches) - 2, support - 2) * chance ** (support - 2)
-    if measurement.is_untestable and false_alarms < _MOST_FALSE_ALARMS:
-        return replace(pair, points=matches[fit.inliers])
-    return replace(pair, rejection=_DIFFER)
+    pair = replace(pair, inliers=fit.inliers, b_from_a=b_from_a / b_from_a[2, 2])
+    measurement = measure(a, b, lambda points: lens_b.project(lens_a.unproject(points) @ fit.matrix.T), seed)
+    return _weighed(b, pair, measurement, threshold, sample_size=2)
 
 
 def pair_from_guess(a: Preview, b: Preview, guess: Guess, found_by: str, seed: int) -> Pair | None:
     """The pair, if the photos agree near where `guess` takes a's points in b."""
     pair = measure(a, b, guess, seed).applied(Pair(a.view.id, b.view.id, found_by=found_by))
-    if pair is None:
-        return None
-    pair, threshold = replace(pair, matches=pair.points), THRESHOLD * b.view.diagonal
+    return pair and with_points_as_matches(pair, b)
+
+
+def with_points_as_matches(pair: Pair, b: Preview) -> Pair | None:
+    pair, threshold = replace(pair, matches=pair.points), _THRESHOLD * b.view.diagonal
     inliers = transfer_errors(pair.b_from_a, pair.points.in_a, pair.points.in_b) < threshold
-    return cross_checked(replace(pair, inliers=inliers), threshold) if inliers.any() else None
+    return _cross_checked(replace(pair, inliers=inliers), threshold) if inliers.sum() >= 4 else None
 
 
-def homography_guess(b_from_a: Floats) -> Guess:
-    def guess(points: Floats) -> Floats:
-        return np.where(area_change(b_from_a, points)[..., None] > 0, transform(b_from_a, points), -1e6)
+def _weighed(b: Preview, pair: Pair, measurement: Measurement, threshold: float, sample_size: int) -> Pair:
+    """The matches' evidence is the rarity of so many agreeing by chance (Moisan and Stival, 2004)."""
+    if measured := measurement.applied(pair):
+        return measured
+    inliers, count = pair.matches[pair.inliers], len(pair.matches)
+    support, chance = _distinct(inliers, threshold), math.pi * threshold**2 / b.view.box.area
+    ways = math.log(math.comb(count, support) * math.comb(support, sample_size))
+    if -(support - sample_size) * math.log(chance) - ways > _LEAST_EVIDENCE + _LOST_PATCH * len(measurement.tried):
+        return measurement.with_points(pair, inliers)
+    return replace(pair, rejection=Rejection.DIFFER)
 
-    return guess
+
+def _cross_checked(pair: Pair, threshold: float) -> Pair:
+    """Against OpenCV's fit. If the two differ by more than an inlier may err, the better one stands."""
+    in_a, in_b, ours = pair.matches.in_a, pair.matches.in_b, pair.b_from_a
+    theirs, _ = cv2.findHomography(in_a, in_b, cv2.RANSAC, threshold)
+    if theirs is None:
+        return replace(pair, dispute="cv2.findHomography found no fit; kept ours")
+    gaps = transfer_errors(theirs, in_a[pair.inliers], transform(ours, in_a[pair.inliers]))
+    gap = float(np.sqrt(np.mean(np.fmin(gaps, 1e6) ** 2)))
+    pair = replace(pair, cross_check_px=gap)
+    if gap <= threshold:
+        return pair
+    our_errors, their_errors = (np.fmin(transfer_errors(fit, in_a, in_b), threshold) for fit in (ours, theirs))
+    their_inliers = their_errors < threshold
+    evidence = f"ours fits {pair.inliers.sum()} matches, cv2.findHomography's {their_inliers.sum()}"
+    if their_errors @ their_errors < our_errors @ our_errors and is_plausible(theirs, in_a[their_inliers]):
+        return replace(pair, b_from_a=theirs, inliers=their_inliers, dispute=f"{evidence}; took theirs")
+    return replace(pair, dispute=f"{evidence}; kept ours")
 
 
 def _unproven(a: Preview, b: Preview, matches: Matches) -> Pair:
     """Matches at one place in both frames are a date stamp or a scale bar, unless the whole view is the same."""
-    still = np.linalg.norm(matches.in_a - matches.in_b, axis=1) < _STILL * b.view.diagonal
-    same_view = still.sum() >= max(FEWEST_MATCHES, len(matches) / 2) and _fills_frame(matches.in_a[still], a)
+    still = np.linalg.norm(matches.in_a - matches.in_b, axis=1) < _THRESHOLD / 3 * b.view.diagonal
+    same_view = still.sum() >= max(FEWEST_POINTS, len(matches) / 2) and _fills_frame(matches.in_a[still], a)
     matches = matches if same_view else matches[~still]
-    return Pair(a.view.id, b.view.id, matches=matches, inliers=np.zeros(len(matches), bool), rejection=_FEW_AGREE)
-
-
-def _distinct(matches: Matches) -> int:
-    """SIFT may describe one spot several times."""
-    return min(len(np.unique(points.round() @ (1, 1j))) for points in (matches.in_a, matches.in_b))
+    inliers = np.zeros(len(matches), bool)
+    return Pair(a.view.id, b.view.id, matches=matches, inliers=inliers, rejection=Rejection.FEW_AGREE)
 
 
 def _fills_frame(points: Floats, preview: Preview) -> bool:
     low, high = np.percentile(points, [15, 85], axis=0)
     return bool(((high - low) > _LARGEST_STAMP * np.array([preview.view.width, preview.view.height])).all())
+
+
+def _distinct(matches: Matches, threshold: float) -> int:
+    """A detector may describe one spot several times."""
+    return min(len(np.unique((points / threshold).round() @ (1, 1j))) for points in (matches.in_a, matches.in_b))
+
+
+def _area(points: Floats) -> float:
+    return 1 + (cv2.contourArea(cv2.convexHull(points.astype(np.float32))) if len(points) else 0)
+
+
+def _skew(matrix: Floats, points: Floats) -> float:
+    """By what share a homography typically stretches, shears or turns the surroundings of points (n, 2)."""
+    here, *beside = transform(matrix, points + np.array([(0, 0), (1, 0), (0, 1)])[:, None])
+    return float(np.median(np.linalg.norm(beside - here - np.eye(2)[:, None], axis=(0, 2))))

@@ -1,20 +1,17 @@
 """Sub-pixel points, spread evenly over an overlap: warp one photo onto the other, and track patches."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from stitcher.geometry.box import NOWHERE, Box
+from stitcher.geometry.homography import area_change, transform
 from stitcher.image import grid
 from stitcher.image.filters import MIDDLE, even_contrast, reduced
 from stitcher.image.raster import Raster, as_complex
-from stitcher.model.alignment import Matches
+from stitcher.model.alignment import Guess, Matches
 from stitcher.runtime.arrays import Floats, Mask, Pixels
-
-Guess = Callable[[Floats], Floats]  # takes points (..., 2) of photo a to about where they are in photo b
 
 # Lengths are in preview pixels.
 _CELL = 16  # between the points at which the guess is evaluated
@@ -26,38 +23,49 @@ _PATCHES = 200
 _LEAST_TEXTURE = 0.05  # of the best patch's
 _SPACING = 0.6  # of the distance between patches that would fill the overlap evenly
 _MOST_MISMATCH = 0.6  # of a patch's own contrast. Patches that correlate by r differ by √(2 − 2r): r = 0.82
-# If more patches are found than by chance, but far from most, noise or blur may hide the rest.
-_CHANCE_SHARE, _NOISY_SHARE = 0.04, 0.4
+_CLEAR_SHARE = 0.4  # of the patches; where fewer are found, noise, blur or parallax may hide the rest
 _STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.01)
 
 
 @dataclass(frozen=True)
 class Tracks:
     found: Matches
-    tried: int  # patches with enough texture
+    tried: Floats  # (n, 2), in photo a: the patches with enough texture
 
     @property
     def share(self) -> float:
-        return len(self.found) / max(self.tried, 1)
+        return len(self.found) / max(len(self.tried), 1)
+
+
+_NONE = Tracks(Matches(), np.zeros((0, 2)))
 
 
 def track(a: Raster, b: Raster, guess: Guess) -> Tracks:
-    """A wide overlap is searched at half size, and only the patches themselves are compared at full size."""
+    """At the finest scale at which the photos agree.
+
+    A wide overlap is searched at half size, and only the patches themselves are compared at full size.
+    """
     box = _coarse_map(a, b, guess, a.box)[0]
-    if min(box.width, box.height) < _WIDE_SIDE or box.area < _WIDE_AREA:
-        follow, rough = partial(_searched, guess=guess, levels=_LEVELS), None
-    else:
-        rough = _searched(reduced(a, 2), reduced(b, 2), guess, _LEVELS - 1)
-        follow = partial(_polished, guess=guess, rough=rough)
-    tracks = follow(a, b)
-    if not _CHANCE_SHARE < tracks.share < _NOISY_SHARE * (rough.share if rough else 1):
-        return tracks
-    smoothed = follow(_smoothed(a), _smoothed(b))
-    return smoothed if smoothed.share > 2 * tracks.share else tracks
+    first = int(min(box.width, box.height) >= _WIDE_SIDE and box.area >= _WIDE_AREA)
+    best, best_level = _NONE, 0
+    for level in range(first, _LEVELS):
+        tracks = _searched(reduced(a, 1 << level), reduced(b, 1 << level), guess, _LEVELS - level)
+        # Chance finds more in a coarser picture, so that must be clearly better.
+        if level == first or (tracks.share > 2 * best.share and len(tracks.found) > len(best.found)):
+            best, best_level = tracks, level
+        if best.share > _CLEAR_SHARE:
+            break
+    if best_level == first == 1 and len(best.found):
+        polished = _polished(a, b, guess, best)
+        return polished if polished.share > _CLEAR_SHARE * best.share else best
+    return best
 
 
-def _smoothed(image: Raster) -> Raster:
-    return replace(image, pixels=cv2.GaussianBlur(image.pixels, (3, 3), 0))
+def homography_guess(b_from_a: Floats) -> Guess:
+    def guess(points: Floats) -> Floats:
+        return np.where(area_change(b_from_a, points)[..., None] > 0, transform(b_from_a, points), -1e6)
+
+    return guess
 
 
 def guessed_map(a: Raster, b: Raster, guess: Guess, region: Box) -> tuple[Box, Floats]:
@@ -77,7 +85,7 @@ def _coarse_map(a: Raster, b: Raster, guess: Guess, region: Box) -> tuple[Box, B
 def _searched(a: Raster, b: Raster, guess: Guess, levels: int) -> Tracks:
     box, in_b = guessed_map(a, b, guess, a.box)
     if min(box.width, box.height) < 2 * _WINDOW:
-        return Tracks(Matches(), 0)
+        return _NONE
     shared = grid.within(in_b, b.box)
     if a.opaque is not None:
         shared &= a.opaque[box.slices]
@@ -87,16 +95,16 @@ def _searched(a: Raster, b: Raster, guess: Guess, levels: int) -> Tracks:
     fixed, moving = even_contrast(a.pixels[box.slices]), even_contrast(_seen(b, in_b))
     starts = _corners(fixed, inner)
     if not len(starts):
-        return Tracks(Matches(), 0)
+        return _NONE
     ends, good = _follow(fixed, moving, starts, levels)
     good &= grid.sample(inner.view(np.uint8), ends) > 0
-    return Tracks(Matches(a.to_photo(starts + box[:2]), b.to_photo(_looked_up(in_b, ends)))[good], len(starts))
+    in_a = a.to_photo(starts + box[:2])
+    return Tracks(Matches(in_a, b.to_photo(_looked_up(in_b, ends)))[good], in_a)
 
 
 def _polished(a: Raster, b: Raster, guess: Guess, rough: Tracks) -> Tracks:
     """Each patch is cut out with a margin, and all are tracked in one strip, side by side."""
-    if not len(found := rough.found):
-        return rough
+    found = rough.found
     middle, count = _WINDOW // 2 + _MARGIN, len(found)
     offsets = np.arange(-middle, middle + 1, dtype=np.float32)
 

@@ -1,5 +1,6 @@
 """What is known about how photos fit together."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
@@ -10,6 +11,7 @@ from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats, Mask
 
 Key = tuple[int, int]  # the ids of two photos, the lower first
+Guess = Callable[[Floats], Floats]  # takes points (..., 2) of photo a to about where they are in photo b
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,17 @@ class Matches:
         return self[np.arange(count) * len(self) // count]
 
 
+class Rejection:
+    """Why a pair is not used."""
+
+    FEW_AGREE = "too few matches agree"
+    DISTORTED = "the matches imply an impossible distortion"
+    DIFFER = "the photos differ where they should overlap"
+    AMBIGUOUS = "a pattern repeats, and several positions fit equally well"
+    PARTIAL = "only a part of the overlap agrees, as a poster in two scenes would"
+    DISAGREES = "it disagrees with the other pairs"
+
+
 @dataclass(frozen=True)
 class Pair:
     """Two photos that were compared, with a < b."""
@@ -51,6 +64,7 @@ class Pair:
     inliers: Mask = field(default_factory=lambda: np.zeros(0, bool))  # which of the matches
     points: Matches = field(default_factory=Matches)  # even and sub-pixel: what the cameras are fitted to
     agreement: float = 0  # share of the overlap's patches that were found again
+    coverage: float = 1  # share of the overlap's textured area that those span
     b_from_a: Floats = field(default_factory=lambda: np.eye(3))
     cross_check_px: float | None = None  # None if cv2.findHomography found no fit
     dispute: str = ""  # how a disagreement with cv2.findHomography was settled
@@ -66,6 +80,8 @@ class Alignment:
     motion: Motion
     cameras: dict[int, Camera]
     pairs: list[Pair]  # among these photos, the rejected ones included
+    by_position: frozenset[int] = frozenset()  # the photos that only a gimbal, GPS or the shooting pattern placed
+    doubts: tuple[str, ...] = ()  # what may be wrong, each with its remedy
 
     @property
     def links(self) -> list[Pair]:

@@ -6,13 +6,39 @@ scipy has these searches too, but takes longer to import than a small job takes 
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
 
+from stitcher.geometry.lens import Lens
 from stitcher.model.alignment import Key, Pair
+from stitcher.model.view import View
 
 Tree = list[tuple[int, int, Pair]]  # (placed photo, new photo, their link), in an order of growth
 
-_PARTNERS = 4  # pairs tried for each photo
-_LEAST_SHARE = 0.15  # of a photo's best match count; a partner below this is rarely real, and cameras find it later
+
+@dataclass(frozen=True)
+class ViewGraph:
+    views: Mapping[int, View]
+    pairs: Mapping[Key, Pair]  # all that were compared, the rejected ones included
+    lenses: Mapping[int, Lens] = field(default_factory=dict)  # of fisheyes, which are known before matching
+
+    @cached_property
+    def links(self) -> list[Pair]:
+        return [pair for _, pair in sorted(self.pairs.items()) if not pair.rejection]
+
+    @cached_property
+    def groups(self) -> list[list[int]]:
+        return components(self.views, self.links)
+
+    def among(self, photos: Iterable[int]) -> "ViewGraph":
+        views = {photo: self.views[photo] for photo in sorted(photos)}
+        pairs = {(a, b): pair for (a, b), pair in self.pairs.items() if a in views and b in views}
+        return replace(self, views=views, pairs=pairs)
+
+    def with_pairs(self, pairs: Iterable[Pair | None]) -> "ViewGraph":
+        """These take the place of earlier findings on the same photos."""
+        return replace(self, pairs={**self.pairs, **{pair.key: pair for pair in pairs if pair}})
 
 
 def neighbours(links: Iterable[Pair]) -> dict[int, dict[int, Pair]]:
@@ -49,14 +75,9 @@ def first_of_each(groups: Iterable[Sequence[int]]) -> dict[int, int]:
     return {photo: group[0] for group in groups for photo in group}
 
 
-def best_partners(votes: Mapping[Key, int], group_of: Mapping[int, int], count: int = _PARTNERS) -> set[Key]:
-    """For each group, its few pairs with other groups that have the most votes."""
-    partners: dict[int, list[Key]] = defaultdict(list)
-    for key in sorted(votes, key=lambda key: -votes[key]):
-        if group_of[key[0]] != group_of[key[1]]:
-            for photo in key:
-                partners[group_of[photo]].append(key)
-    return {key for keys in partners.values() for key in keys[:count] if votes[key] >= _LEAST_SHARE * votes[keys[0]]}
+def consecutive(photos: Iterable[int]) -> list[Key]:
+    """The pairs that were probably shot one after the other, since ids follow the clock and then the names."""
+    return list(pairwise(sorted(photos)))
 
 
 def spanning_tree(links: Iterable[Pair], trust: Mapping[Key, float]) -> Tree:

@@ -42,7 +42,7 @@ def write_page(path: Path, result: Entry, panorama: Panorama | None, survey: Sur
     """The page of one job, with as much as is known: a job that failed may have no panorama, or not even a survey."""
     source = survey or panorama
     photos = dict(sorted(source.cache.photos.items(), key=lambda item: item[1].index)) if source else {}
-    pairs = list(survey.matcher.pairs.values()) if survey else panorama.alignment.pairs if panorama else []
+    pairs = list(survey.graph.pairs.values()) if survey else panorama.alignment.pairs if panorama else []
     pairs = sorted(pairs_as_given(pairs, photos), key=lambda pair: bool(pair.rejection))
     entry = next(iter(result["panoramas"]), None) or (panorama and panorama.describe())
     errors = {(pair["a"], pair["b"]): pair["error_px"] for pair in entry["pairs"]} if entry else {}
@@ -102,7 +102,7 @@ def _photo_uris(photos: Mapping[int, View], survey: Survey | None) -> dict[int, 
     pixels = min(_PHOTO_PIXELS, _ALL_PHOTOS_PIXELS / max(len(photos), 1))
     if not survey:
         return {id: pictures.photo_uri(photo.name, pixels) for id, photo in photos.items()}
-    profile, previews = survey.cache.format.profile, survey.matcher.previews
+    profile, previews = survey.cache.format.profile, survey.cache.previews
     return {id: pictures.raster_uri(preview.colour, profile, pixels) for id, preview in previews.items()}
 
 

@@ -21,3 +21,9 @@ def module(name: str) -> Any:
             tifffile = lazy.module("tifffile")
     """
     return _LateModule(name)
+
+
+def load(*modules: ModuleType) -> None:
+    """Imports now what will soon be used."""
+    for each in modules:
+        import_module(each.__name__)

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import stitcher
-from stitcher.align.initialise import trusted_tree
-from stitcher.align.lenses import LensKit, likely_lenses
-from stitcher.align.ring import closing_lenses
+from stitcher.align.initialise import closing_lenses, trusted_tree
+from stitcher.align.lenses import LensKit
 from stitcher.api.cache import ImageCache
 from stitcher.geometry.lens import Lens
 from stitcher.geometry.rotation import unit
 from stitcher.io.header import open_photo
+from stitcher.match.features import detect
 from stitcher.match.matcher import Matcher
 from stitcher.model.options import Options
 from stitcher.runtime.workers import Workers
@@ -129,7 +129,7 @@ def test_strays_and_other_panoramas_are_named():
     panorama = stitcher.stitch([view.pixels for view in views] + [np.full((360, 480, 3), 90, np.uint8)])
     reasons = {each.photo.id: each.reason for each in panorama.left_out}
     assert reasons.keys() == {3, 4, 5, 6}
-    assert "--batch" in reasons[3] and reasons[5] == "overlaps no other photo" and reasons[6] == "is blank"
+    assert "--batch" in reasons[3] and reasons[5].startswith("matches no other photo") and reasons[6] == "is blank"
 
 
 def stamped(pixels):
@@ -153,7 +153,7 @@ def test_a_ring_of_fisheye_views_closes(size, fov, circle):
     turns = [rotation(yaw, yaw % 7 - 3, yaw % 4 - 2) for yaw in range(0, 360, 72)]
     photos = [sphere_world().colours(rays @ turn) * (radius < circle) for turn in turns]
     panorama = stitcher.stitch(photos, lens="fisheye", fov=fov * 0.97, crop=False)
-    cameras = panorama.alignment.cameras
+    cameras = {layer.view.index: layer.camera for layer in panorama.plan.layers}
     assert len(cameras) == 5 and panorama.plan.canvas.is_closed
     pixels = offsets[100:-100:40, 100:-100:40].reshape(-1, 2) + np.subtract(size, 1) / 2
     true = rays[100:-100:40, 100:-100:40].reshape(-1, 3)
@@ -175,8 +175,8 @@ def test_a_ring_is_not_forced_onto_a_plane(projection):
 def test_a_ring_gives_the_focal_length_that_closes_it(wrong_by):
     views = hand_held(sphere_world(), [(yaw, 0) for yaw in range(0, 360, 36)])
     panorama = stitched(views)
-    tree = trusted_tree(links := panorama.alignment.links, [])
-    kit = LensKit(panorama.photos, [0] * 10, [Lens(480, 360, views[0].focal * wrong_by)], [True])
+    tree = trusted_tree(links := panorama.alignment.links)
+    kit = LensKit(list(panorama.cache.photos.values()), [0] * 10, [Lens(480, 360, views[0].focal * wrong_by)], [True])
     suspects = [link for link in links if link.key not in {each.key for _, _, each in tree}]
     assert closing_lenses(kit, tree, suspects).lenses[0].focal == pytest.approx(views[0].focal, rel=0.015)
 
@@ -212,5 +212,6 @@ def test_a_photo_that_nothing_could_match_is_named_with_the_cause(shape, cause):
 def test_a_stated_field_of_view_is_known_before_photos_are_linked():
     view = photograph(sphere_world(), fov=75)
     photo = open_photo(0, view.pixels)
-    matcher = Matcher({0: ImageCache([photo]).preview(photo)}, Options(fov=75), Workers())
-    assert likely_lenses(matcher.photos, [])[0].focal == pytest.approx(view.focal)
+    preview = ImageCache([photo]).preview(photo)
+    graph = Matcher({0: preview}, {0: detect(preview.grey)}, Options(fov=75), Workers()).match([0])
+    assert graph.views[0].focal_hint == pytest.approx(view.focal)

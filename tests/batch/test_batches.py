@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 
 from stitcher import stitch, stitch_batch
 from stitcher.batch import grouping, run, runners, stitching
+from stitcher.match.matcher import Matcher
 from tests.cards import command, groups_of, row, save, save_all
 
 
@@ -166,7 +168,7 @@ def test_a_failed_panorama_does_not_stop_the_rest(card, monkeypatch):
     save("out/day_b0.jpg", row(9, 1)[0])
     foreign, assemble = pictures("out"), stitching.assemble
     monkeypatch.setattr(
-        stitching, "assemble", lambda survey: assemble(survey if len(survey.cache.photos) < 3 else None)
+        stitching, "assemble", lambda survey, *rest: assemble(survey if len(survey.cache.photos) < 3 else None, *rest)
     )
     status, result, _ = command("--batch", "card", "-o", "out")
     assert status == 1 and groups_of(result) == card[2:] and [each["photos"] for each in result["failed"]] == card[:2]
@@ -176,10 +178,17 @@ def test_a_failed_panorama_does_not_stop_the_rest(card, monkeypatch):
 
 
 def test_a_group_that_the_cameras_split_gives_both_panoramas(card, monkeypatch):
-    def one_group(graph):
-        yield sorted(graph.photos), sorted(graph.links)
+    class OneGroup(Matcher):
+        def match(self, photos):
+            graph = super().match(photos)
+            vars(graph)["groups"] = [sorted(photos)]
+            return graph
 
-    monkeypatch.setattr(grouping, "_parts", one_group)
+        def alone(self, graph, group):
+            return replace(graph)
+
+    monkeypatch.setattr(grouping, "Matcher", OneGroup)
+    monkeypatch.setattr(grouping, "_shows_one_view", lambda graph: False)
     result = stitch_batch("card/day", "out")
     assert groups_of(result) == card[:2] and not result["left_out"]
     assert sorted(pictures("out")) == ["day_a0+1.jpg", "day_a0.jpg"]

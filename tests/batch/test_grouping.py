@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from stitcher import stitch_batch
-from stitcher.batch import grouping
-from stitcher.match import search
-from stitcher.match.spectral_cut import weak_cut
-from stitcher.match.time_clusters import time_clusters
+from stitcher.match import search, weak_links
+from stitcher.match.candidates import time_clusters
+from stitcher.match.weak_links import weak_cut
 from stitcher.model.view import View
 from tests.cards import groups_of, row, rows_with_one_poster, save, save_all
 
@@ -31,7 +30,7 @@ CLOCKS = {
 
 @pytest.mark.parametrize(("clock", "detector"), [*((clock, "sift") for clock in CLOCKS), ("none", "orb")])
 def test_a_shuffled_heap_gives_its_panoramas_back_whatever_the_clock(tmp_path, monkeypatch, clock, detector):
-    monkeypatch.setattr(search, "_PHOTOS_PER_SHARD", 4)  # so that this small heap takes the path of a large one
+    monkeypatch.setattr(search, "_SHARD", 1600)  # so that this small heap takes the path of a large one
     rng = np.random.default_rng(1)
     names = iter(rng.permutation(100))
     scenes = [
@@ -66,7 +65,7 @@ def test_repeated_shots_are_no_panorama_but_a_slow_pan_is(tmp_path):
 def test_a_poster_in_two_scenes_does_not_join_them(tmp_path, monkeypatch):
     scenes = [save_all(tmp_path, photos, prefix) for prefix, photos in zip("ab", rows_with_one_poster(), strict=True)]
     assert groups_of(planned(tmp_path)) == scenes
-    monkeypatch.setattr(grouping, "weak_cut", lambda group, weights: [])
+    monkeypatch.setattr(weak_links, "weak_cut", lambda group, weights: [])
     assert groups_of(planned(tmp_path)) == [scenes[0] + scenes[1]]
 
 
@@ -84,7 +83,7 @@ def test_the_cut_finds_a_planted_weak_link_and_no_other(seed):
     assert weak_cut(sorted(photos), weights | {bridge: 0.4}) == []
 
 
-def test_sittings_follow_chains_in_time_and_part_by_place():
+def test_time_clusters_follow_chains_in_time_and_part_by_place():
     rome, oslo = (41.9, 12.5), (59.9, 10.7)
     shots = [(200, None), (0, None), (100, rome), (None, rome), (900, None)]
     shots += [(5000, rome), (5001, oslo), (5002, rome), (5003, oslo)]

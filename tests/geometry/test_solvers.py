@@ -3,7 +3,6 @@ import pytest
 
 from stitcher.geometry import least_squares
 from stitcher.geometry.least_squares import NormalEquations
-from stitcher.geometry.mean_shift import dominant
 
 
 @pytest.mark.parametrize("most_dense", [0, 1000], ids=["sparse", "dense"])
@@ -18,10 +17,5 @@ def test_blocks_solve_as_the_whole_system_does(monkeypatch, most_dense):
     equations = NormalEquations.of(columns, jacobian, residuals, np.ones((30, 5)), (np.zeros(12), np.zeros(12)))
     expected = np.linalg.lstsq(whole.reshape(-1, 12)[:, free], -residuals.ravel())[0]
     assert equations.solve(free) == pytest.approx([0, 0, *expected], abs=1e-7)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_mean_shift_finds_a_minority_that_agrees(seed):
-    rng = np.random.default_rng(seed)
-    votes = np.vstack([rng.normal((8, -3), 0.1, (12, 2)), rng.uniform(-10, 10, (40, 2))])
-    assert dominant(votes, np.ones(52), 0.3) == pytest.approx((8, -3), abs=0.12)
+    matrix = whole.reshape(-1, 12)[:, free]
+    assert equations.log_determinant(free) == pytest.approx(np.linalg.slogdet(matrix.T @ matrix)[1])

@@ -10,14 +10,12 @@ from stitcher.geometry.lens import Lens
 from stitcher.geometry.rotation import rotation_about
 from stitcher.image.filters import grey_of
 from stitcher.image.raster import Raster
-from stitcher.match.escalation import escalate
-from stitcher.match.order import consecutive, is_orderly
-from stitcher.match.pairs import homography_guess
-from stitcher.match.tracking import track
-from stitcher.model.alignment import Matches, Pair
-from stitcher.model.graph import components
+from stitcher.match.matcher import _escalated
+from stitcher.match.tracking import homography_guess, track
+from stitcher.model.alignment import Matches, Pair, Preview
+from stitcher.model.graph import ViewGraph
 from stitcher.model.view import View
-from tests.scenes import b_from_a, flat_world, scan
+from tests.scenes import b_from_a, flat_world, photograph, scan, sphere_world
 
 
 def tracked(step, seed, world_b=0, **flaws):
@@ -46,32 +44,26 @@ class TestTracking:
 
 
 def test_escalation_tries_no_pair_twice_and_none_within_a_group():
-    links, tried = [], []
+    graph, tried, done = ViewGraph(dict.fromkeys(range(4)), {}), [], set()
 
-    def groups():
-        return components(range(4), links)
-
-    def attempt(keys):
+    def attempt(graph, keys):
         tried.extend(keys)
-        links.extend(Pair(*key) for key in keys if key in {(0, 1), (1, 2)})
+        return [Pair(*key) for key in keys if key in {(0, 1), (1, 2)}]
 
     def apart(*keys):
-        return lambda _: [key for key in keys if not any(set(key) <= set(group) for group in groups())]
+        return lambda graph: {key for key in keys if not any(set(key) <= set(group) for group in graph.groups)}
 
-    escalate(groups, (attempt, apart((0, 1), (1, 2), (2, 3))), (attempt, apart((0, 2), (2, 3), (0, 3))))
+    for likely in (apart((0, 1), (1, 2), (2, 3)), apart((0, 2), (2, 3), (0, 3))):
+        graph = _escalated(graph, attempt, likely, done)
     assert tried == [(0, 1), (1, 2), (2, 3), (0, 3)]
-
-
-def test_the_clock_overrules_the_order_given():
-    photos = [View(id, "", None, 1, 1, taken=taken) for id, taken in enumerate([30, 10, 20])]
-    assert consecutive(photos) == [(1, 2), (0, 2)]
-    assert is_orderly(consecutive(photos), {(1, 2)}) and not is_orderly(consecutive(photos), {(0, 1)})
 
 
 def motion_of_two(points, lens):
     link = Pair(0, 1, points=points, b_from_a=fit_homography(points.in_a, points.in_b))
-    photos = [View(id, "", None, *lens.size, focal_hint=lens.focal) for id in (0, 1)]
-    return best_motion(photos, [link], "auto", {}).bundle.motion
+    views = {id: View(id, "", None, *lens.size, focal_hint=lens.focal) for id in (0, 1)}
+    grey = Raster(grey_of(photograph(sphere_world(sky=True)).pixels))
+    previews = {id: Preview(view, grey, grey) for id, view in views.items()}
+    return best_motion(ViewGraph(views, {link.key: link}), previews, "auto").bundle.motion
 
 
 @pytest.mark.parametrize("seed", range(4))

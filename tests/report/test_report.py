@@ -87,7 +87,7 @@ def test_a_browser_can_pan_zoom_and_switch_the_overlays(page, tmp_path):
     left, width = seen["seams"]
     assert 190 < left < 320 and 380 < left + width < 510  # within the two overlaps
     assert seen["injected"] == seen["fetched"] == 0 and seen["cameras"].count(MARKUP) == 6
-    assert "stray.jpg overlaps no other photo" in seen["leftOut"] and seen["pairs"].count("cross-check") == 2
+    assert "stray.jpg matches no other photo" in seen["leftOut"] and seen["pairs"].count("cross-check") == 2
 
 
 def test_a_failure_has_a_report_that_a_later_run_replaces():

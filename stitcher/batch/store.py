@@ -1,8 +1,8 @@
-"""Keeps a folder's previews, features and pairs on disk, where they take no memory and any worker can reach them."""
+"""Keeps a folder's previews, features and view graphs on disk, where any worker can reach them."""
 
 import pickle
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,27 +20,37 @@ class DiskStore:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def put(self, kind: str, key: object, value: object) -> None:
-        """Adds to what is under this kind and key already."""
         try:
             self.folder.mkdir(exist_ok=True)
-            with self._path(kind, key).open("ab") as file:
+            with self._path(kind, key).open("wb") as file:
                 pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
         except OSError as error:
             raise StitchError(
                 f"Working files could not be written to {self.folder} ({error.strerror}). Check the free space."
             ) from None
 
-    def all(self, kind: str, key: object) -> Iterator[Any]:
-        with self._path(kind, key).open("rb") as file:
-            while file.peek(1):
-                yield pickle.load(file)
-
     def get(self, kind: str, key: object) -> Any:
-        """The value that was put last."""
-        return list(self.all(kind, key))[-1]
+        return pickle.loads(self._path(kind, key).read_bytes())
 
-    def drop(self, kind: str, key: object) -> None:
-        self._path(kind, key).unlink()
+    def mapping(self, kind: str, keys: Iterable[int]) -> Mapping[int, Any]:
+        """Reads a value each time that it is asked for."""
+        return _Stored(self, kind, dict.fromkeys(keys))
 
     def _path(self, kind: str, key: object) -> Path:
         return self.folder / f"{kind} {key}"
+
+
+@dataclass(frozen=True, eq=False)
+class _Stored(Mapping[int, Any]):
+    _store: DiskStore
+    _kind: str
+    _keys: dict[int, None]
+
+    def __getitem__(self, key: int) -> Any:
+        return self._store.get(self._kind, key)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)

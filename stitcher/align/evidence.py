@@ -1,0 +1,189 @@
+"""One score for any explanation of the links: how unlikely it makes all that was seen, in natural log units.
+
+This is Laplace's approximation of the Bayesian evidence (MacKay, 1992), as Torr's GRIC is. It has three parts: the
+misfit of the points; the price of the parameters, by how much of their prior range the points rule out and how unusual
+their values are; and the rarity of the motion. A flat subject fits any two photos, but only from strange angles if
+the camera turned.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from stitcher.align.bundle import FOCAL, HINTED_FOCAL_SIGMA, LENS_SIGMA, SHIFT_X, Bundle, BundleState
+from stitcher.align.fit import Fit
+from stitcher.align.lenses import FOCAL_SIGMA, POINTS, USUAL_FOCAL, kind
+from stitcher.geometry.camera import Motion
+from stitcher.image.filters import fitted
+from stitcher.image.raster import Raster
+from stitcher.model.alignment import Preview
+from stitcher.model.graph import ViewGraph
+from stitcher.model.priors import metres
+from stitcher.runtime.arrays import Floats
+
+# Of the diagonal: the least and the most that a link's error counts as, and the step from which it counts at all.
+_LEAST_ERROR, _MOST_ERROR, _LEAST_STEP = 1.5e-4, 0.03, 0.04
+_LEAST_PIXELS = 0.12
+# Of the diagonal: how well a stage or a motorised head repeats a step, and the error that its optics repeat with it.
+_MACHINE_STEP, _MACHINE_ERROR = 0.008, 0.001
+# For each motion: how often it is met, from a camera that states its focal length and otherwise; and the error, as a
+# share of the diagonal, that is usual for it. A stage or a scanner is exact, and a hand that turns a camera is not.
+_HABITS = {
+    Motion.ROTATION: (0.7, 0.35, 0.006),
+    Motion.PERSPECTIVE: (0.25, 0.25, 0.002),
+    Motion.SIMILARITY: (0.01, 0.03, 0.001),
+    Motion.RIGID: (0.01, 0.1, 0.001),
+    Motion.TRANSLATION: (0.01, 0.12, 0.001),
+}
+# How much cameras differ in roll and tilt (radians) and in their distance from a flat subject (a share): on a tripod
+# or a gimbal, and in the hand. Values far beyond are rare but not impossible: the tails are Student's.
+_ROLL_SIGMA, _TILT_SIGMA, _HEIGHT_SIGMA = (0.002, 0.05), (0.03, 0.12), (0.04, 0.1)
+_TAILS = 4  # degrees of freedom
+# The layering at which a scene and a flat subject are equally likely, and the log odds for each e-fold from there.
+_EVEN_LAYERING, _LAYERING_WEIGHT = 0.42, 11
+_SWEEP_COST = 8  # of cameras that sweep over a flat subject wholly by tilting
+_GPS_WANDER = 3  # metres between two shots from one spot
+_UNUSUAL = 3  # the cost of a wrong EXIF focal length, or of zooming between shots: each happens once in twenty
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What the photos say about the camera before any is fitted."""
+
+    for_rotation: float  # log odds
+    is_machine: bool  # a stage or a motorised head made the steps
+
+    @classmethod
+    def of(cls, graph: ViewGraph, previews: Mapping[int, Preview]) -> "Clues":
+        views = list(graph.views.values())
+        layering = np.mean([_layering(previews[view.id].grey) for view in views[:: 1 + len(views) // 8]])
+        odds = np.clip(_LAYERING_WEIGHT * np.log(layering / _EVEN_LAYERING + 1e-3), -2 * _UNUSUAL, 4 * _UNUSUAL)
+        odds -= _UNUSUAL * all((view.channels == 1 or view.kind == "tiff") and not view.focal_hint for view in views)
+        odds -= 2 * _UNUSUAL * all(view.gimbal and view.gimbal[1] < -80 for view in views)
+        steps = np.linalg.norm(np.diff(metres(views), axis=0), axis=1)
+        if len(steps := steps[np.isfinite(steps)]):  # a phone's first fix may be far off, so one jump says little
+            odds -= min(len(steps), 4) * np.log1p(min(np.median(steps) / _GPS_WANDER, 2) ** 2)
+        return cls(float(odds), _regularity(graph) > 2 * _UNUSUAL)
+
+
+def cost(fit: Fit, clues: Clues) -> float:
+    bundle, near, views = fit.bundle, fit.bundle.only(fit.within_reach), fit.kit.photos
+    least = _MACHINE_ERROR if clues.is_machine else _LEAST_ERROR
+    has_exif = any(view.focal_hint for view in views)
+    *shares, usual_error = _HABITS[bundle.motion]
+    rarity = _surprise((fit.error / fit.diagonal / usual_error * 2) ** 2) - np.log(shares[not has_exif])
+    if bundle.motion is Motion.ROTATION:
+        rarity += _UNUSUAL * (has_exif and not bundle.hinted.any()) - clues.for_rotation
+        rarity += _UNUSUAL * (len(fit.state.lenses) > len(set(map(kind, views))))
+    if bundle.motion is Motion.PERSPECTIVE:
+        rarity += _SWEEP_COST * _swept_share(near, fit.state) * np.sqrt(len(views) - 1)
+    parameters = price(near, fit.state, *near.jacobian(fit.state), fit.lens_terms, least)
+    return misfit(bundle, fit.errors, least) + parameters + float(rarity)
+
+
+def misfit(bundle: Bundle, errors: Floats, least: float = _LEAST_ERROR) -> float:
+    """Of errors (links, k) in pixels. Each link has a noise of its own."""
+    return float(2 * _points(bundle) @ np.log(_noise(bundle, errors, least)))
+
+
+def price(
+    bundle: Bundle,
+    state: BundleState,
+    jacobian: Floats,
+    residuals: Floats,
+    terms: Sequence[int],
+    least: float = _LEAST_ERROR,
+) -> float:
+    """Of all the parameters that are free."""
+    errors = np.linalg.norm(residuals, axis=-1)
+    noise = _noise(bundle, errors, least)[:, None]
+    weights = _points(bundle)[:, None] / errors.shape[1] / (noise**2 + errors**2 / _TAILS)
+    (sigmas, offsets), free = _prior(bundle, state), bundle.free(terms, anchored=False)
+    equations = bundle.weighted(jacobian, residuals, weights, (sigmas**-2, 0 * sigmas))
+    ruled_out = equations.log_determinant(free) / 2 + np.log(sigmas[free]).sum()
+    return float(ruled_out) + _surprise((offsets / sigmas)[free] ** 2)
+
+
+def _surprise(squares: Floats | float) -> float:
+    """Of values with these squares, in standard deviations."""
+    return float((_TAILS + 1) / 2 * np.log1p(squares / _TAILS).sum())
+
+
+def _noise(bundle: Bundle, errors: Floats, least: float) -> Floats:
+    """Blind to what moved, but not to a model that fits only half."""
+    diagonals = np.linalg.norm(bundle.sizes[bundle.ends[:, 1]], axis=1)
+    typical = np.sort(errors, axis=1)[:, errors.shape[1] * 7 // 10] / 1.55  # Rayleigh's 70th percentile
+    return np.asarray(np.fmin(np.hypot(typical, np.maximum(least * diagonals, _LEAST_PIXELS)), _MOST_ERROR * diagonals))
+
+
+def _points(bundle: Bundle) -> Floats:
+    """How many each link counts as. Those along a sliver say less, and a copy of a photo says nothing."""
+    steps = ((bundle.points[1] - bundle.points[0]) ** 2).sum(-1).mean(1) / (bundle.sizes[bundle.ends[:, 1]] ** 2).sum(1)
+    offsets = (bundle.points[0] - bundle.points[0].mean(1, keepdims=True)) @ (1, 1j)
+    widths = np.sqrt(np.abs((np.abs(offsets) ** 2).mean(1) - np.abs((offsets**2).mean(1))) / (bundle.sizes[bundle.ends[:, 0]] ** 2).sum(1))
+    return np.asarray(POINTS * steps / (steps + _LEAST_STEP**2) * (1 + np.minimum(1, widths / (2 * _LEAST_STEP))) / 2)
+
+
+def _prior(bundle: Bundle, state: BundleState) -> tuple[Floats, Floats]:
+    """For each unknown, its standard deviation before the photos are seen, and how far it is from the usual."""
+    step = state.lenses[0].diagonal / state.lenses[0].focal  # between photos, in radians or distances to the subject
+    poses, offsets = np.full((len(bundle.photos), 6), step), np.zeros((len(bundle.photos), 6))
+    if bundle.motion.is_flat:
+        normals = state.rotations[:, :, 2]
+        offsets[:, :2] = normals[:, :2] / np.sinc(np.arccos(normals[:, 2:].clip(-0.99, 1)) / np.pi)
+        offsets[:, 5] = np.log(np.abs(1 - state.positions[:, 2]) + 1e-9)
+        offsets -= offsets.mean(0) * (0.75, 0.75, 0, 0, 0, 1)  # a tilt that all share is less strange
+        poses[:, :2], poses[:, 5] = (
+            np.clip(_rms(offsets[:, :2]), *_TILT_SIGMA),
+            np.clip(_rms(offsets[:, 5]), *_HEIGHT_SIGMA),
+        )
+        poses[:, 2] = _ROLL_SIGMA[1]
+    else:
+        a, b = state.rotations[bundle.ends.T]
+        poses[:, 2] = np.clip(_rms((a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]).sum(1) / 2), *_ROLL_SIGMA)
+    lenses, terms = np.tile(LENS_SIGMA, (len(state.lenses), 1)), np.array([lens.terms for lens in state.lenses])
+    for k, (lens, expected) in enumerate(zip(state.lenses, bundle.expected, strict=True)):
+        lenses[k, FOCAL] = HINTED_FOCAL_SIGMA if bundle.hinted[k] else FOCAL_SIGMA
+        terms[k, FOCAL] = np.log(lens.focal / (expected.focal if bundle.hinted[k] else USUAL_FOCAL * lens.diagonal))
+        lenses[k, SHIFT_X:] *= lens.diagonal
+        terms[k, SHIFT_X:] -= expected.terms[SHIFT_X:]
+    return np.vstack([poses, lenses]).ravel(), np.vstack([offsets, terms]).ravel()
+
+
+def _swept_share(bundle: Bundle, state: BundleState) -> float:
+    """Of the steps across a flat subject: how much comes from tilting the camera, and not from moving it."""
+    axes = state.rotations[:, 2]
+    swept = axes[:, :2] * (1 - state.positions[:, 2:]) / np.maximum(axes[:, 2:], 0.2)
+    tilted, moved = (np.subtract(*each[bundle.ends.T]) for each in (swept, state.positions[:, :2]))
+    return float(np.clip(np.vdot(tilted, tilted + moved) / (np.vdot(tilted + moved, tilted + moved) + 1e-9), -0.3, 1))
+
+
+def _rms(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values**2)))
+
+
+def _layering(grey: Raster) -> float:
+    """How much brightness and detail change from the top to the bottom, as in a scene with a sky or a floor."""
+    pixels = fitted(grey, 40_000).pixels.astype(np.float32)
+    both = (pixels + 10, np.abs(cv2.Laplacian(pixels, -1)) + 1)
+    return float(sum(np.log(cv2.resize(each, (6, 6), interpolation=cv2.INTER_AREA)).mean(1).std() for each in both))
+
+
+def _regularity(graph: ViewGraph) -> float:
+    """The log odds that a machine made the steps between the photos: it repeats them, and a hand does not."""
+    steps = np.array(
+        [
+            np.mean(link.points.in_b - link.points.in_a, axis=0) @ (1, 1j) / graph.views[link.a].diagonal
+            for link in graph.links[:200]
+        ]
+    )
+    steps = steps[np.abs(steps) > 2 * _LEAST_STEP]
+    gaps = np.minimum(np.abs(steps[:, None] - steps), np.abs(steps[:, None] + steps))
+
+    def density(spread: float) -> Floats:
+        return np.asarray((np.exp(-((gaps / spread) ** 2) / 2).sum(1) - 1) / (spread**2 * max(len(steps) - 1, 1)) + 1)
+
+    each = np.log(0.2 + 0.8 * density(_MACHINE_STEP) / density(10 * _MACHINE_STEP)).sum() / max(len(steps), 1)
+    return float(each * (len(graph.views) - 2))
