@@ -16,6 +16,7 @@ from stitcher.align.bundle import FOCAL, HINTED_FOCAL_SIGMA, LENS_SIGMA, SHIFT_X
 from stitcher.align.fit import Fit
 from stitcher.align.lenses import FOCAL_SIGMA, POINTS, USUAL_FOCAL, kind
 from stitcher.geometry.camera import Motion
+from stitcher.geometry.homography import transfer_errors
 from stitcher.image.filters import fitted
 from stitcher.image.raster import Raster
 from stitcher.model.alignment import Preview
@@ -31,11 +32,11 @@ _MACHINE_STEP, _MACHINE_ERROR = 0.008, 0.001
 # For each motion: how often it is met, from a camera that states its focal length and otherwise; and the error, as a
 # share of the diagonal, that is usual for it. A stage or a scanner is exact, and a hand that turns a camera is not.
 _HABITS = {
-    Motion.ROTATION: (0.7, 0.35, 0.006),
-    Motion.PERSPECTIVE: (0.25, 0.25, 0.002),
-    Motion.SIMILARITY: (0.01, 0.03, 0.001),
-    Motion.RIGID: (0.01, 0.1, 0.001),
-    Motion.TRANSLATION: (0.01, 0.12, 0.001),
+    Motion.ROTATION: (0.94, 0.55, 0.004),
+    Motion.PERSPECTIVE: (0.05, 0.25, 0.001),
+    Motion.SIMILARITY: (0.003, 0.03, 0.0005),
+    Motion.RIGID: (0.004, 0.08, 0.0005),
+    Motion.TRANSLATION: (0.003, 0.09, 0.0005),
 }
 # How much cameras differ in roll and tilt (radians) and in their distance from a flat subject (a share): on a tripod
 # or a gimbal, and in the hand. Values far beyond are rare but not impossible: the tails are Student's.
@@ -53,6 +54,7 @@ class Clues:
     """What the photos say about the camera before any is fitted."""
 
     for_rotation: float  # log odds
+    relief: float  # of the diagonal: how far the points lie from each pair's own homography
     is_machine: bool  # a stage or a motorised head made the steps
 
     @classmethod
@@ -65,7 +67,12 @@ class Clues:
         steps = np.linalg.norm(np.diff(metres(views), axis=0), axis=1)
         if len(steps := steps[np.isfinite(steps)]):  # a phone's first fix may be far off, so one jump says little
             odds -= min(len(steps), 4) * np.log1p(min(np.median(steps) / _GPS_WANDER, 2) ** 2)
-        return cls(float(odds), _regularity(graph) > 2 * _UNUSUAL)
+        links = graph.links[:: 1 + len(graph.links) // 50]
+        off = [
+            transfer_errors(link.b_from_a, link.points.in_a, link.points.in_b) / graph.views[link.b].diagonal
+            for link in links
+        ]
+        return cls(float(odds), float(np.percentile(np.concatenate(off), 70)), _regularity(graph) > 2 * _UNUSUAL)
 
 
 def cost(fit: Fit, clues: Clues) -> float:
@@ -73,10 +80,13 @@ def cost(fit: Fit, clues: Clues) -> float:
     least = _MACHINE_ERROR if clues.is_machine else _LEAST_ERROR
     has_exif = any(view.focal_hint for view in views)
     *shares, usual_error = _HABITS[bundle.motion]
-    rarity = _surprise((fit.error / fit.diagonal / usual_error * 2) ** 2) - np.log(shares[not has_exif])
+    rarity = _surprise((fit.error / fit.diagonal / usual_error) ** 2) - np.log(shares[not has_exif])
     if bundle.motion is Motion.ROTATION:
         rarity += _UNUSUAL * (has_exif and not bundle.hinted.any()) - clues.for_rotation
         rarity += _UNUSUAL * (len(fit.state.lenses) > len(set(map(kind, views))))
+        # A swaying hand leaves parallax in a scene. If each pair's own plane explains it all, the subject is flat.
+        explained = np.hypot(fit.error / fit.diagonal, _MACHINE_ERROR) / np.hypot(clues.relief, _MACHINE_ERROR / 3)
+        rarity += max(0, _points(bundle).max() - 3) * np.log(explained)
     if bundle.motion is Motion.PERSPECTIVE:
         rarity += _SWEEP_COST * _swept_share(near, fit.state) * np.sqrt(len(views) - 1)
     parameters = price(near, fit.state, *near.jacobian(fit.state), fit.lens_terms, least)
@@ -122,8 +132,11 @@ def _points(bundle: Bundle) -> Floats:
     """How many each link counts as. Those along a sliver say less, and a copy of a photo says nothing."""
     steps = ((bundle.points[1] - bundle.points[0]) ** 2).sum(-1).mean(1) / (bundle.sizes[bundle.ends[:, 1]] ** 2).sum(1)
     offsets = (bundle.points[0] - bundle.points[0].mean(1, keepdims=True)) @ (1, 1j)
-    widths = np.sqrt(np.abs((np.abs(offsets) ** 2).mean(1) - np.abs((offsets**2).mean(1))) / (bundle.sizes[bundle.ends[:, 0]] ** 2).sum(1))
-    return np.asarray(POINTS * steps / (steps + _LEAST_STEP**2) * (1 + np.minimum(1, widths / (2 * _LEAST_STEP))) / 2)
+    widths = np.sqrt(
+        np.abs((np.abs(offsets) ** 2).mean(1) - np.abs((offsets**2).mean(1)))
+        / (bundle.sizes[bundle.ends[:, 0]] ** 2).sum(1)
+    )
+    return np.asarray(POINTS * steps / (steps + _LEAST_STEP**2) * np.minimum(1, 0.35 + 8 * widths))
 
 
 def _prior(bundle: Bundle, state: BundleState) -> tuple[Floats, Floats]:
@@ -141,8 +154,8 @@ def _prior(bundle: Bundle, state: BundleState) -> tuple[Floats, Floats]:
         )
         poses[:, 2] = _ROLL_SIGMA[1]
     else:
-        a, b = state.rotations[bundle.ends.T]
-        poses[:, 2] = np.clip(_rms((a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]).sum(1) / 2), *_ROLL_SIGMA)
+        a, b = state.rotations[bundle.ends.T][:, :, 0] + 1j * state.rotations[bundle.ends.T][:, :, 1]
+        poses[:, 2] = np.clip(_rms(np.angle((a * b.conj()).sum(1))), *_ROLL_SIGMA)
     lenses, terms = np.tile(LENS_SIGMA, (len(state.lenses), 1)), np.array([lens.terms for lens in state.lenses])
     for k, (lens, expected) in enumerate(zip(state.lenses, bundle.expected, strict=True)):
         lenses[k, FOCAL] = HINTED_FOCAL_SIGMA if bundle.hinted[k] else FOCAL_SIGMA

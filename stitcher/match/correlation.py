@@ -178,7 +178,7 @@ def _detail(image: Raster, hidden: Floats | None) -> Raster:
     spectrum /= np.sqrt(1 + cv2.GaussianBlur(power, (3, 3), 0) / (_NOTCH * usual.astype(np.float32))[rings])[..., None]
     detail = cv2.idft(spectrum, flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE)[:height, :width] * shown
     # A glint or a lamp must not outweigh the rest. Strong detail ends up near 1.
-    detail /= cv2.blur(np.abs(detail), (15, 15)) + 2.5 * detail.std() + 0.1
+    detail = detail / (cv2.blur(np.abs(detail), (15, 15)) + 2.5 * detail.std() + 0.1)
     return replace(image, pixels=detail * np.float32(2 / (np.percentile(np.abs(detail[::3, ::3]), 99) + 1e-3)))
 
 

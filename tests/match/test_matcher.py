@@ -1,9 +1,12 @@
 """Tracking against known homographies, and the order in which pairs are tried."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from stitcher.align.motion import best_motion
+from stitcher.align import evidence
+from stitcher.align.motion import explanations
 from stitcher.geometry.camera import Motion
 from stitcher.geometry.homography import fit_homography, transfer_errors
 from stitcher.geometry.lens import Lens
@@ -15,7 +18,7 @@ from stitcher.match.tracking import homography_guess, track
 from stitcher.model.alignment import Matches, Pair, Preview
 from stitcher.model.graph import ViewGraph
 from stitcher.model.view import View
-from tests.scenes import b_from_a, flat_world, photograph, scan, sphere_world
+from tests.scenes import b_from_a, flat_world, scan
 
 
 def tracked(step, seed, world_b=0, **flaws):
@@ -61,9 +64,10 @@ def test_escalation_tries_no_pair_twice_and_none_within_a_group():
 def motion_of_two(points, lens):
     link = Pair(0, 1, points=points, b_from_a=fit_homography(points.in_a, points.in_b))
     views = {id: View(id, "", None, *lens.size, focal_hint=lens.focal) for id in (0, 1)}
-    grey = Raster(grey_of(photograph(sphere_world(sky=True)).pixels))
-    previews = {id: Preview(view, grey, grey) for id, view in views.items()}
-    return best_motion(ViewGraph(views, {link.key: link}), previews, "auto").bundle.motion
+    graph, grey = ViewGraph(views, {link.key: link}), Raster(np.zeros((9, 9), np.uint8))
+    clues = evidence.Clues.of(graph, {id: Preview(view, grey, grey) for id, view in views.items()})
+    undecided = replace(clues, for_rotation=0)  # so that only the points speak
+    return min(explanations(graph, "auto"), key=lambda fit: evidence.cost(fit, undecided)).bundle.motion
 
 
 @pytest.mark.parametrize("seed", range(4))
