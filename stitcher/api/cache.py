@@ -26,6 +26,7 @@ from stitcher.runtime.errors import StitchError
 
 # Pixels of a preview. Tracking is good to a few hundredths of one, which is a tenth of a pixel of a 12 MP photo.
 _MOST_GREY_PIXELS = 900_000
+_LONGEST_GREY_SIDE = 8192  # a longer strip, turned by a false match, would span gigapixels
 _LEAST_HALVED = 120_000  # the colour preview has half the grey one's sides, unless that is smaller than this
 # Bytes of decoded photos. A JPEG's preview costs two thirds of a decode, and any other format's a whole and slower one.
 _MOST_KEPT_JPEG, _MOST_KEPT = 300_000_000, 600_000_000
@@ -77,14 +78,20 @@ class ImageCache:
     def _first_shrink(self, view: View) -> int:
         """A decoder reduces a little differently from `reduced`, so the other views must have no say in this."""
         is_whole = self._most_rendered == math.inf and view.box.area <= _LARGEST_DECODED_WHOLE and view.kind != "raw"
-        return 1 if is_whole else _preview_shrink(view)
+        shrink = _preview_shrink(view)
+        return 1 if is_whole and shrink <= min(view.width, view.height) else shrink
 
     def _make_preview(self, view: View) -> Preview:
         raster = _masked(view.read(shrink=self._first_shrink(view)), view)
         if self._keeps and (raster.step == 1 or self._most_rendered < len(self.photos) * _MOST_GREY_PIXELS):
             self._kept[view.id] = converted(raster, view, self.format)
+        if view.dtype not in ("uint8", "uint16"):  # OpenCV reduces few other types
+            raster = replace(raster, pixels=raster.pixels.astype(np.float32))
         raster = reduced(raster, _preview_shrink(view) / raster.step)
-        grey = replace(raster, pixels=grey_of(raster.pixels) if view.dtype == "uint8" else _stretched(raster, view))
+        grey = replace(
+            raster,
+            pixels=grey_of(raster.pixels) if view.dtype == "uint8" and view.bits == 8 else _stretched(raster, view),
+        )
         colour = reduced(raster, 2) if grey.pixels.size > _LEAST_HALVED else raster
         return Preview(view, grey, converted(colour, view, replace(self.format, bits=8)))
 
@@ -106,7 +113,8 @@ def _masked(raster: Raster, view: View) -> Raster:
 
 
 def _preview_shrink(view: View) -> int:
-    return 1 << max(0, math.ceil(math.log(view.box.area / _MOST_GREY_PIXELS, 4)))
+    least = max(1, math.sqrt(view.box.area / _MOST_GREY_PIXELS), max(view.box) / _LONGEST_GREY_SIDE)
+    return 1 << math.ceil(math.log2(least))
 
 
 def _stretched(raster: Raster, view: View) -> Pixels:

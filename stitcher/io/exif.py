@@ -1,8 +1,9 @@
-"""What a photo's EXIF tags say about the camera, the moment and the place."""
+"""What a file's header says: how the pixels are stored, and from its EXIF the camera, the moment and the place."""
 
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
 
 from stitcher.io import vips
@@ -10,9 +11,31 @@ from stitcher.io import vips
 MILLIMETRES_PER_INCH = 25.4
 
 _FULL_FRAME_DIAGONAL = math.hypot(36, 24)  # millimetres
-_MILLIMETRES_PER_UNIT = {2: MILLIMETRES_PER_INCH, 3: 10.0, 4: 1.0, 5: 0.001}  # by FocalPlaneResolutionUnit
+MILLIMETRES_PER_UNIT = {2: MILLIMETRES_PER_INCH, 3: 10.0, 4: 1.0, 5: 0.001}  # by FocalPlaneResolutionUnit
 _CAMERA_TAGS = ("Make", "Model", "LensModel", "FocalLength", "FocalLengthIn35mmFilm", "DigitalZoomRatio")
-_FIELD = re.compile(r"exif-ifd[023]-(\w+)")  # the main, Exif and GPS directories; 1 is the thumbnail's
+_FIELD = re.compile(r"exif-ifd[0234]-(\w+)")  # of any directory but 1, which is the thumbnail's
+_LONGEST_PHONE_LENS = 35  # millimetres, full-frame equivalent, of a phone's main camera
+
+
+class UnsupportedError(Exception):
+    """The file is sound, but cannot be stitched. The text follows its name in a sentence."""
+
+
+@dataclass(frozen=True)
+class Header:
+    kind: str  # jpeg, png, tiff, webp, avif, heic, bmp, gif, jp2, pnm or raw, by the file's content
+    width: int  # as stored
+    height: int
+    channels: int  # not counting alpha
+    dtype: str  # as decoded
+    _: KW_ONLY
+    bits: int = 0  # 0 if the samples fill their type
+    orientation: int = 1
+    profile: bytes | None = field(default=None, repr=False)
+    has_coarse_colour: bool = False
+    resolution: float | None = None
+    tags: Mapping[str, str] = field(default_factory=dict, repr=False)
+    xmp: bytes = field(default=b"", repr=False)
 
 
 def tags_of(image: vips.Image) -> dict[str, str]:
@@ -21,8 +44,11 @@ def tags_of(image: vips.Image) -> dict[str, str]:
     return {match[1]: _value(image.get(match[0])) for match in matches if match[1] != "MakerNote"}
 
 
-def software(image: vips.Image) -> str:
-    return _value(vips.field(image, "exif-ifd0-Software", ""))
+def parsed(exif: bytes | None) -> dict[str, str]:
+    image = vips.Image.black(1, 1).copy()
+    if exif:
+        image.set_type(vips.BLOB, "exif-data", exif)
+    return tags_of(image)
 
 
 def _value(field: str) -> str:
@@ -48,8 +74,11 @@ def camera(tags: Mapping[str, str]) -> str:
 def focal_hint(tags: Mapping[str, str], width: int, height: int) -> float | None:
     """The focal length in pixels of a photo that now has this size."""
     if (equivalent := _number(tags, "FocalLengthIn35mmFilm")) > 0:
+        # Apple counts digital zoom into the equivalent. Others may not, and have not if it is still a wide lens's.
+        if tags.get("Make") != "Apple" and equivalent <= _LONGEST_PHONE_LENS:
+            equivalent *= max(1, _number(tags, "DigitalZoomRatio"))
         return equivalent * math.hypot(width, height) / _FULL_FRAME_DIAGONAL
-    unit = _MILLIMETRES_PER_UNIT.get(int(_number(tags, "FocalPlaneResolutionUnit")), MILLIMETRES_PER_INCH)
+    unit = MILLIMETRES_PER_UNIT.get(int(_number(tags, "FocalPlaneResolutionUnit")), MILLIMETRES_PER_INCH)
     focal = _number(tags, "FocalLength") * _number(tags, "FocalPlaneXResolution") / unit
     # The resolution is that of the photo as taken, whose size a downsized copy often still states.
     side = max(width, height)
@@ -75,7 +104,7 @@ def place(tags: Mapping[str, str]) -> tuple[float, float] | None:
 
 def altitude(tags: Mapping[str, str]) -> float | None:
     metres = numbers(tags, "GPSAltitude")
-    sign = -1 if tags.get("GPSAltitudeRef") == "Sea level reference" else 1  # libexif's words for below it
+    sign = -1 if tags.get("GPSAltitudeRef") in ("1", "Sea level reference") else 1  # libexif's words for below it
     return sign * metres[0] if metres else None
 
 

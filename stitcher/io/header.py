@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from stitcher.geometry.box import Box
-from stitcher.io import decoders, exif, vips
+from stitcher.io import decoders, exif
 from stitcher.io.inputs import natural_order
 from stitcher.io.read import ArraySource, FileSource
 from stitcher.model.options import MAX_PHOTO_PIXELS
-from stitcher.model.view import View
+from stitcher.model.view import ORIENTATIONS, View
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.errors import StitchError
 
@@ -42,6 +41,8 @@ def _rank(view: View) -> tuple[Any, ...]:
 def open_photo(id: int, source: str | Pixels) -> View:
     """Takes a file's name, or a grey, RGB or RGBA array of uint8 or uint16."""
     photo = _open_file(id, source) if isinstance(source, str) else _open_array(id, source)
+    if not photo.box.area:
+        raise StitchError(f"{photo.name} has no pixels. Use an intact copy of it, or leave it out.")
     if photo.box.area > MAX_PHOTO_PIXELS:
         raise StitchError(
             f"{photo.name} has {photo.width:,} × {photo.height:,} pixels, over the limit of "
@@ -71,40 +72,33 @@ def _open_file(id: int, name: str) -> View:
     path = Path(name).absolute()  # pixels are read later, perhaps from another working directory
     check_readable(name, path)
     with decoders.reading(name):
-        if not (kind := decoders.kind_of(path)):
-            raise StitchError(
-                f"{name} is not a JPEG, PNG, TIFF, WebP, AVIF, HEIC or camera RAW photo. Convert it, or leave it out."
-            )
-        image = decoders.header(path, kind)
-        tags = exif.tags_of(image)
-    if image.format not in vips.DTYPES:
-        raise StitchError(f"{name} has samples of type {image.format}. Convert it to 8 or 16 bits, unsigned.")
-    orientation = vips.field(image, "orientation", 1)
-    width, height = (image.height, image.width) if orientation > 4 else (image.width, image.height)
-    channels = 1 if image.bands < 3 else 3
+        header = decoders.header(path)
+    orientation = header.orientation if header.orientation in ORIENTATIONS else 1
+    width, height = (header.height, header.width) if orientation > 4 else (header.width, header.height)
+    fits = (header.profile or b"")[_PROFILE_SPACE] == (b"GRAY" if header.channels == 1 else b"RGB ")
     return View(
         id,
         name,
-        FileSource(name, path, kind, Box(0, 0, image.width, image.height), channels),
+        FileSource(name, path, header),
         width,
         height,
         index=id,
+        camera=exif.camera(header.tags),
+        focal_hint=exif.focal_hint(header.tags, width, height),
+        taken=exif.taken(header.tags),
+        place=exif.place(header.tags),
+        altitude=exif.altitude(header.tags),
+        gimbal=exif.gimbal(header.xmp),
+        channels=header.channels,
+        dtype=header.dtype,
+        bits=header.bits or 8 * np.dtype(header.dtype).itemsize,
+        profile=header.profile if fits else None,
+        has_coarse_colour=header.has_coarse_colour,
         path=path,
-        kind=kind,
+        kind=header.kind,
         orientation=orientation,
-        camera=exif.camera(tags),
-        focal_hint=exif.focal_hint(tags, width, height),
-        taken=exif.taken(tags),
-        place=exif.place(tags),
-        altitude=exif.altitude(tags),
-        gimbal=exif.gimbal(vips.field(image, "xmp-data", b"")),
-        channels=channels,
-        dtype=np.dtype(vips.DTYPES[image.format]).name,
-        bits=8 if image.format == "uchar" else 16,
-        has_coarse_colour=vips.field(image, "jpeg-chroma-subsample", "") == "4:2:0",  # libvips's word for any such
-        profile=_profile(image, channels),
-        resolution=image.xres if image.xres > 1 else None,  # 1 is libvips's word for unknown
-        tags=tags,
+        resolution=header.resolution if (header.resolution or 0) > 1.001 else None,  # libvips writes 1 for unknown
+        tags=header.tags,
     )
 
 
@@ -120,8 +114,3 @@ def check_readable(name: str, path: Path) -> None:
         raise StitchError(f"{name} cannot be opened ({error.strerror}). Check its path and permissions.") from None
     if not status.st_size:
         raise StitchError(f"{name} is empty. Use an intact copy of it, or leave it out.")
-
-
-def _profile(image: vips.Image, channels: int) -> bytes | None:
-    profile: bytes = vips.field(image, "icc-profile-data", b"")
-    return profile if profile[_PROFILE_SPACE] == (b"GRAY" if channels == 1 else b"RGB ") else None

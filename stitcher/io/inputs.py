@@ -7,15 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from stitcher.io.decoders import RAW_SUFFIXES
+from stitcher.io.decoders import DEVELOPED_SUFFIXES, RAW_SUFFIXES
 from stitcher.io.signature import is_ours
 from stitcher.model.options import MAX_PHOTOS
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.errors import StitchError
-
-_DEVELOPED_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".hif"}
-)
 
 Inputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Pixels]
 
@@ -73,12 +69,12 @@ def _candidates(folder: str) -> list[str]:
             files = {entry.path: Path(entry.name.lower()) for entry in entries if not entry.is_dir()}
     except OSError as error:
         raise unlistable(error) from None
-    developed = {file.stem for file in files.values() if file.suffix in _DEVELOPED_SUFFIXES}
+    developed = {file.stem for file in files.values() if file.suffix in DEVELOPED_SUFFIXES}
     names = [
         name
         for name, file in files.items()
         if not file.name.startswith(".")
-        and (file.suffix in _DEVELOPED_SUFFIXES or (file.suffix in RAW_SUFFIXES and file.stem not in developed))
+        and (file.suffix in DEVELOPED_SUFFIXES or (file.suffix in RAW_SUFFIXES and file.stem not in developed))
     ]
     return sorted(names, key=natural_order)
 

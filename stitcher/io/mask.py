@@ -11,10 +11,10 @@ from stitcher.image import grid
 from stitcher.image.filters import grey_of
 from stitcher.image.grid import outlines
 from stitcher.image.raster import Raster
-from stitcher.io.colour import converted
+from stitcher.io.colour import common_format, converted
 from stitcher.io.header import open_photo
 from stitcher.io.inputs import identity
-from stitcher.model.view import PixelFormat, View
+from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats, Mask
 from stitcher.runtime.errors import StitchError
 
@@ -28,7 +28,7 @@ def masked(photos: Sequence[View], name: str | None) -> list[View]:
     if name is None:
         return list(photos)
     mask = open_photo(0, os.fspath(name))
-    raster = converted(mask.read(), mask, PixelFormat(mask.channels, profile=mask.profile))
+    raster = converted(mask.read(), mask, replace(common_format([mask]), bits=8))
     others = without_mask(photos, name)
     if len(others) < len(photos) and not _is_painted(raster):
         raise StitchError(

@@ -3,13 +3,21 @@
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stitcher.geometry.box import Box
 from stitcher.image.raster import Raster
 from stitcher.io import colour, decoders, vips
+from stitcher.io.exif import Header
+from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Pixels
+
+if TYPE_CHECKING:
+    from stitcher.io import tiff_decoder
+else:
+    tiff_decoder = lazy.module("stitcher.io.tiff_decoder")
 
 _SMALLEST_SHRUNK_SIDE = 32  # pixels; the rounded size of a smaller photo would not tell how far it was reduced
 
@@ -27,27 +35,33 @@ class ArraySource:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FileSource:
     name: str  # for messages
     path: Path
-    kind: str
-    box: Box
-    channels: int
+    header: Header
 
     def read(self, box: Box | None = None, shrink: int = 1) -> Raster:
-        cells = ((box or self.box) & self.box).reduced(shrink)
-        is_tiny = min(self.box.width, self.box.height) < _SMALLEST_SHRUNK_SIDE
+        whole, channels = Box(0, 0, self.header.width, self.header.height), self.header.channels
+        cells = ((box or whole) & whole).reduced(shrink)
         with decoders.reading(self.name):
-            stored = decoders.decode(self.path, self.kind, 1 if is_tiny else shrink, whole=box is None)
-            pixels = _cell_means(stored, cells, shrink // self._shrunk_by(stored, shrink), self.channels)
-        return _raster(pixels, cells.enlarged(shrink), shrink, self.channels)
+            if self.header.kind == "tiff":
+                bands = tiff_decoder.bands(self.path, cells.enlarged(shrink) & whole, shrink)
+                parts = [_cell_means(band, Box.of(band).reduced(shrink), shrink, channels) for band in bands]
+                pixels = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            else:
+                is_tiny = min(whole.width, whole.height) < _SMALLEST_SHRUNK_SIDE
+                stored = decoders.decode(self.path, self.header, 1 if is_tiny else shrink, whole=box is None)
+                pixels = _cell_means(stored, cells, shrink // self._shrunk_by(stored, shrink), channels)
+            if pixels.dtype != self.header.dtype or np.atleast_3d(pixels).shape[2] - channels not in (0, 1):
+                raise ValueError("its pixels are not of the kind that its header gave")
+        return _raster(pixels, cells.enlarged(shrink), shrink, channels)
 
     def _shrunk_by(self, stored: vips.Image | Pixels, shrink: int) -> int:
         """How much of `shrink` the decoder has done."""
-        image, full = vips.as_image(stored), sorted(self.box[2:])
-        sides = np.sort([image.width, image.height])
-        done: int = 2 ** round(math.log2(full[1] / sides[1]))
+        image, full = vips.as_image(stored), np.array([self.header.width, self.header.height])
+        sides = np.array([image.width, image.height])
+        done: int = 2 ** round(math.log2(full.max() / sides.max()))
         if not 1 <= done <= shrink or any(abs(sides * done - full) >= done):
             raise ValueError("its pixels do not have the size that its header gave")
         return done
@@ -56,18 +70,19 @@ class FileSource:
 def _cell_means(stored: vips.Image | Pixels, cells: Box, size: int, channels: int) -> Pixels:
     """The means of cells of `size` × `size`. With alpha, a last channel is 127 where a whole cell is opaque."""
     image = whole = vips.as_image(stored)
-    area = cells.enlarged(size)
+    across, down = min(size, image.width), min(size, image.height)  # a thin photo is not padded to whole cells
+    area = Box(cells.left * across, cells.top * down, cells.right * across, cells.bottom * down)
     if area.right > image.width or area.bottom > image.height:  # the last cells reach past the photo's edge
         image = image.embed(0, 0, max(area.right, image.width), max(area.bottom, image.height), extend="copy")
     if (area.width, area.height) != (image.width, image.height):
         image = image.crop(area.left, area.top, area.width, area.height)
-    if image.interpretation == "cmyk":
-        image = colour.from_inks(image)
+    if image.interpretation == "cmyk" and not isinstance(stored, np.ndarray):
+        image = colour.from_inks(image, vips.field(image, "icc-profile-data", None))
     if image.bands > channels:  # a file is read in one pass, so alpha must be joined again before any shrinking
         is_opaque = image[channels] > colour.white(vips.DTYPES[image.format]) / 2
         image = image[:channels].bandjoin((is_opaque >> 1).cast(image.format))
     if size > 1:
-        image = image.shrink(size, size)
+        image = image.shrink(across, down)
     if image is whole and isinstance(stored, np.ndarray):
         return stored.reshape(stored.shape[:2]) if image.bands == 1 else stored
     return vips.to_array(image)

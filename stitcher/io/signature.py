@@ -3,7 +3,7 @@
 import zlib
 from pathlib import Path
 
-from stitcher.io import decoders, exif, vips
+from stitcher.io import decoders, vips
 from stitcher.runtime.errors import StitchError
 
 SOFTWARE = "stitch"
@@ -35,11 +35,9 @@ def is_ours(path: Path) -> bool:
             if path.suffix.lower() == PROJECT_SUFFIX:
                 text, length = path.read_bytes(), len(project_signature(b""))
                 return text[-length:] == project_signature(text[:-length])
-            if (kind := decoders.kind_of(path)) in ("", "heic", "raw"):
-                return False
-            image = decoders.header(path, kind)
-            if software := exif.software(image):
+            header = decoders.header(path)
+            if software := header.tags.get("Software"):
                 return software == SOFTWARE
-            return XMP_SIGNATURE.encode() in vips.field(image, "xmp-data", b"")
+            return XMP_SIGNATURE.encode() in header.xmp
     except StitchError:
         return False

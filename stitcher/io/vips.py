@@ -17,7 +17,10 @@ from stitcher.runtime.process import Setting
 __all__ = ["Error", "Image", "SourceCustom"]
 
 BLOB, INTEGER, TEXT = pyvips.GValue.blob_type, pyvips.GValue.gint_type, pyvips.GValue.refstr_type
-DTYPES: dict[str, type[np.uint8 | np.uint16]] = {"uchar": np.uint8, "ushort": np.uint16}
+DTYPES: dict[str, type[np.generic]] = {
+    **{"uchar": np.uint8, "ushort": np.uint16, "uint": np.uint32, "float": np.float32},
+    **{"char": np.int8, "short": np.int16, "int": np.int32},
+}
 ROWS_PER_READ = 16  # libvips's own unit for sequential images, which it then reads with no buffer between
 
 _THREADS = Setting(pyvips.concurrency_get, pyvips.concurrency_set)
@@ -44,16 +47,6 @@ def source_of(path: Path) -> pyvips.Source:
 
 def target_of(path: Path) -> pyvips.Target:
     return pyvips.Target.new_to_file(os.fsencode(path))
-
-
-def loader_for(path: Path) -> str:
-    """The name of libvips's loader for what the file holds, whatever its suffix; empty if there is none."""
-    source = source_of(path)
-    name = pyvips.vips_lib.vips_foreign_find_load_source(source.pointer)
-    if name == pyvips.ffi.NULL:
-        pyvips.vips_lib.vips_error_clear()  # or the next error would quote this one
-        return ""
-    return str(pyvips.nickname_find(pyvips.type_from_name(pyvips.ffi.string(name)))).removesuffix("load_source")
 
 
 def field(image: Image, name: str, default: Any) -> Any:
@@ -94,6 +87,8 @@ def cause_of(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     text = (error.detail or error.message) if isinstance(error, Error) else str(error)
+    if error.args and isinstance(error.args[0], bytes):  # LibRaw's
+        text = error.args[0].decode(errors="replace")
     lines = text.strip().splitlines() or ["no cause given"]
     # Where the system refused, libvips gives its own step first and the reason on a later line.
     line = next((line for line in lines if line.startswith(("system error", "unix error"))), lines[0])

@@ -68,7 +68,7 @@ class View:
     hidden: tuple[Floats, ...] = field(default=(), repr=False, compare=False)  # polygons that are read as transparent
 
     path: Path | None = None  # absolute; None unless the source is a file
-    kind: str = ""  # the file's format: see `io.decoders.kind_of`
+    kind: str = ""  # the file's format: see `io.exif.Header`
     orientation: int = 1  # EXIF's: how the stored pixels were turned to make them upright
     resolution: float | None = None  # pixels per millimetre of the print or scan
     tags: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)  # EXIF, by name
@@ -114,7 +114,8 @@ class PixelFormat:
     bits: int = 8  # 8 or 16
     profile: bytes | None = field(default=None, repr=False)  # ICC
     spare_bits: int = 0  # top bits that no 16-bit photo uses (4 for 12-bit data); reading scales up to the full range
-    dropped_bits: int = 0  # by which 16-bit output is scaled back: the spare ones, unless some photo has 8 bits
+    dropped_bits: int = 0  # by which 16-bit output is scaled back: those by which every photo was scaled up
+    window: tuple[float, float] = (0, 1)  # of signed, 32-bit and float samples: the value of black, and the gain
 
     @property
     def bytes_per_pixel(self) -> int:

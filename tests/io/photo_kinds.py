@@ -5,10 +5,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pillow_heif
 import pytest
 import pyvips
+import tifffile
 from PIL import Image
 
 from stitcher.api.cache import read_raster
@@ -100,7 +102,48 @@ def with_alpha(pixels):
     return np.dstack([pixels, np.full(pixels.shape[:2], np.iinfo(pixels.dtype).max, pixels.dtype)])
 
 
+def tiff(pixels, **options):
+    buffer = io.BytesIO()
+    tifffile.imwrite(buffer, pixels, **{"photometric": "rgb", "metadata": None} | options)
+    return buffer.getvalue()
+
+
+def planar(pixels, **options):
+    return tiff(np.moveaxis(pixels, 2, 0), planarconfig="separate", **options)
+
+
+def premultiplied(pixels):
+    return np.dstack([pixels * 0.8, np.full(pixels.shape[:2], 204)]).round().astype(np.uint8)
+
+
+def ppm(pixels, white):
+    header = b"P6\n# a comment\n%d %d\n%d\n" % (*pixels.shape[1::-1], white)
+    return header + (pixels * (white / 255)).round().astype(">u2" if white > 255 else "u1").tobytes()
+
+
+def ycbcr(pixels):
+    return np.asarray(Image.fromarray(pixels).convert("YCbCr"))
+
+
 KINDS = {
+    "planar tiles.tif": lambda a: planar(a, tile=(48, 64), compression="lzw"),
+    "planar big-endian.tif": lambda a: planar(deep(a), byteorder=">"),
+    "zstd.tif": lambda a: tiff(a, compression="zstd", rowsperstrip=7, predictor=True),
+    "jpeg.tif": lambda a: tiff(a, compression="jpeg", compressionargs={"level": 95}, tile=(64, 64)),
+    "planar ycbcr.tif": lambda a: planar(ycbcr(a), photometric="ycbcr", subsampling=(1, 1), compression="lzw"),
+    "palette.tif": lambda a: pillow(Image.fromarray(a).quantize(256, kmeans=1), "TIFF"),
+    "cmyk.tif": lambda a: pillow(Image.fromarray(a).convert("CMYK"), "TIFF"),
+    "8-bit lab.tif": lambda a: image(a).colourspace("labq").tiffsave_buffer(),
+    "premultiplied.tif": lambda a: tiff(premultiplied(a), extrasamples=["assocalpha"]),
+    "pyramid.tif": lambda a: image(a).tiffsave_buffer(tile=True, tile_width=64, tile_height=64, pyramid=True),
+    "32 bits.tif": lambda a: tiff(a.astype(np.uint32) << 24),
+    "signed.tif": lambda a: tiff(a.astype(np.int16) << 7),
+    "float.tif": lambda a: tiff((a / 255).astype(np.float16)),
+    "scanner.bmp": lambda a: pillow(Image.fromarray(a), "BMP"),
+    "palette.gif": lambda a: pillow(Image.fromarray(a).quantize(256, kmeans=1), "GIF"),
+    "12 bits.jp2": lambda a: imagecodecs.jpeg2k_encode(deep(a) >> 4, bitspersample=12, codecformat="jp2"),
+    "10 bits.ppm": lambda a: ppm(a, 1023),
+    "7 bits.ppm": lambda a: ppm(a, 127),
     "progressive.jpg": lambda a: jpeg(a, interlace=True),
     "cmyk.jpg": lambda a: image(a).icc_transform("cmyk", input_profile="srgb").jpegsave_buffer(Q=95),
     "untagged cmyk.jpg": lambda a: pillow(Image.fromarray(a).convert("CMYK"), "JPEG", quality=95),

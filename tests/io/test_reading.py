@@ -37,7 +37,7 @@ NOISE = np.random.default_rng(0).integers(0, 256, (160, 240, 3), np.uint8)
 def test_each_kind_of_file_gives_the_scene(tmp_path, name):
     photo = opened(tmp_path / name, KINDS[name](scene()))
     format = replace(common_format([photo]), bits=8)
-    tolerance = 4 if name in ("cmyk.jpg", "palette.png") else 3  # levels; those two cannot hold every colour
+    tolerance = 4 if name.startswith(("cmyk", "palette")) else 3  # levels; those cannot hold every colour
     assert difference(read_raster(photo, format).pixels, scene()) < tolerance
     part = read_raster(photo, format, box=Box(50, 30, 200, 90))
     assert difference(part.pixels, scene()[30:90, 50:200]) < tolerance
@@ -128,7 +128,7 @@ def test_exif_gives_the_camera_moment_and_place(tmp_path, suffix):
     exif = Image.Exif()
     exif.update({0x010F: "Maker", 0x0110: "Model (II)"})
     exif[0x8769] = {0x9003: "1970:01:02 00:00:01", 0x9291: "25", 0xA405: 36}
-    exif[0x8825] = {1: "S", 2: (33.0, 30.0, 0.0), 3: "E", 4: (151.0, 0.0, 36.0)}
+    exif[0x8825] = {1: "S", 2: (33.0, 30.0, 0.0), 3: "E", 4: (151.0, 0.0, 36.0), 5: b"\1", 6: 12.5}
     format = {"jpg": "JPEG", "tif": "TIFF", "webp": "WEBP"}.get(suffix)
     content = (
         pillow(Image.fromarray(scene()), format, exif=exif.tobytes()) if format else heic(scene(), exif=exif.tobytes())
@@ -137,7 +137,7 @@ def test_exif_gives_the_camera_moment_and_place(tmp_path, suffix):
     assert photo.camera.startswith("Maker, Model (II)")
     assert photo.focal_hint == pytest.approx(240)
     assert photo.taken == 86401.25
-    assert photo.place == pytest.approx((-33.5, 151.01))
+    assert photo.place == pytest.approx((-33.5, 151.01)) and photo.altitude == -12.5
 
 
 @pytest.mark.parametrize(
@@ -145,6 +145,8 @@ def test_exif_gives_the_camera_moment_and_place(tmp_path, suffix):
     [
         ({0x920A: 18.0, 0xA20E: 254.0, 0xA210: 2}, 180),
         ({0x920A: 18.0, 0xA20E: 1000.0, 0xA210: 3, 0xA002: 2400, 0xA003: 1600}, 180),  # since downsized tenfold
+        ({0xA405: 27, 0xA404: 2.0}, 360),  # digital zoom, which this equivalent leaves out
+        ({0xA405: 54, 0xA404: 2.0}, 360),
         ({0x920A: 18.0, 0xA405: 0, 0x9003: "0000:00:00 00:00:00"}, None),
     ],
 )
@@ -153,6 +155,14 @@ def test_focal_length_from_the_sensor(tmp_path, tags, focal):
     exif[0x8769] = {tag: IFDRational(value) if isinstance(value, float) else value for tag, value in tags.items()}
     photo = opened(tmp_path / "a.jpg", pillow(Image.fromarray(scene()), "JPEG", exif=exif))
     assert photo.focal_hint == pytest.approx(focal) and photo.taken is None
+
+
+def test_a_drone_gives_its_gimbal_and_no_fix_is_no_place(tmp_path):
+    exif = Image.Exif()
+    exif[0x8825] = {1: "N", 2: (0.0, 0.0, 0.0), 3: "E", 4: (0.0, 0.0, 0.0)}
+    xmp = b'<a drone-dji:GimbalRollDegree="+0.50" drone-dji:GimbalYawDegree="-42.80"><drone-dji:GimbalPitchDegree>-90<'
+    photo = opened(tmp_path / "a.jpg", pillow(Image.fromarray(scene()), "JPEG", exif=exif, xmp=xmp))
+    assert photo.gimbal == (-42.8, -90, 0.5) and photo.place is None
 
 
 def read_all(path, content):
@@ -195,8 +205,8 @@ def test_an_untidy_jpeg_is_read(tmp_path, untidy):
 
 def test_what_is_no_photo_is_refused(tmp_path):
     (tmp_path / "drawing.jpg").write_text('<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>')
-    image(scene().astype(np.float32)).tiffsave(str(tmp_path / "float.tif"))
-    for name, cause in [("absent.jpg", "does not exist"), ("drawing.jpg", "is not a JPEG"), ("float.tif", "float")]:
+    image(scene().astype(np.complex64)).tiffsave(str(tmp_path / "wave.tif"))
+    for name, cause in [("absent.jpg", "does not exist"), ("drawing.jpg", "is not a JPEG"), ("wave.tif", "complex")]:
         with pytest.raises(StitchError, match=f"{name}.*{cause}"):
             open_photo(0, str(tmp_path / name))
     for pixels in (np.zeros((9, 9, 3)), np.zeros((9, 9, 5), np.uint8), np.zeros((0, 9), np.uint8)):
@@ -231,6 +241,6 @@ from stitcher.io import header
 from stitcher.io import inputs
 photo = header.open_photo(0, *inputs.list_inputs(["."]))
 photo.source.read(shrink=4)
-print({"cv2", "PIL", "pillow_heif", "rawpy"} & set(sys.modules))
+print({"cv2", "PIL", "pillow_heif", "rawpy", "tifffile", "imagecodecs"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"
