@@ -108,6 +108,7 @@ class Panorama:
             "width": self.width,
             "height": self.height,
             "projection": self.plan.canvas.projection.name,
+            "filled": round(self.plan.filled, 4),
             "seam_error": round(self.plan.seam_error, 2),
             "notes": self.notes,
             "seconds": {stage: round(seconds, 3) for stage, seconds in self.stopwatch.seconds.items()},

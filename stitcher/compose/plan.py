@@ -7,7 +7,8 @@ import numpy as np
 
 from stitcher.compose import local_warp, seam_correction
 from stitcher.compose.exposure import fit_exposures
-from stitcher.compose.framing import aim, canvas_of_at_most, canvas_within, crop_box, projection_of
+from stitcher.compose.finish import Draft, finished
+from stitcher.compose.framing import aim, canvas_of_at_most, canvas_within
 from stitcher.compose.gain_compression import GainCompression, Levels, gain_field, tones_of
 from stitcher.compose.seams import Coverage, find_seams, parallax_test
 from stitcher.compose.warped_preview import Overlap, WarpedPreview, covered_by, overlaps_of
@@ -15,7 +16,7 @@ from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.canvas import Canvas
 from stitcher.image.filters import values_at
-from stitcher.image.footprint import MARGIN, extent_of
+from stitcher.image.footprint import MARGIN
 from stitcher.image.raster import Raster
 from stitcher.model.alignment import Alignment, Preview
 from stitcher.model.options import Options
@@ -35,14 +36,13 @@ def compose(
     workers: Workers,
     frame: Canvas | None = None,
 ) -> Plan:
-    """With a `frame`, the cameras stay as they are and the picture is exactly that canvas."""
+    """With a `frame` and no turn asked for, the cameras stay as they are and the picture is exactly that canvas."""
     is_flat = alignment.motion.is_flat
-    if frame:
-        projection, cameras = projection_of(frame), alignment.cameras
-    else:
-        projection, cameras = aim(alignment.motion, alignment.cameras, options.projection)
+    aimed = aim(alignment, previews, options, frame)
+    projection, cameras, extent = aimed.projection, aimed.cameras, aimed.extent.copy()
+    if options.turns and frame and not (frame.is_closed and not options.pitch and not options.roll):
+        frame = None  # the picture has moved out of it
     resolution = float(np.median([camera.resolution for camera in cameras.values()]))
-    extent = extent_of(cameras.values(), projection)
     if frame and projection.wraps and np.abs(extent[:, 0]).max() > np.pi:  # what leaves at one edge enters at the other
         extent[:, 0] = -np.pi, np.pi
     usual_width, cell_width = _cell_widths(cameras.values())
@@ -104,16 +104,17 @@ def compose(
             displacement=moved[id][0],
         )
 
-    wanted = False if frame or (is_flat and options.crop is None) else options.crop
-    crop = crop_box(coverage.solid.values, small.is_closed, wanted)
-    corners = small.corners(crop) if crop else extent
-    canvas = frame or canvas_of_at_most(options.max_megapixels, corners, projection, resolution)
+    layers = dict(zip(warped, workers.map(layer, warped), strict=True))
+    finish = finished(Draft(warped, layers, seams.owners, coverage.solid.values, extent, aimed.down), options, frame)
+    canvas = frame or canvas_of_at_most(options.max_megapixels, finish.corners, projection, resolution)
     return Plan(
         canvas=canvas,
         small=small,
         owners=seams.owners.values,
-        layers=tuple(workers.map(layer, warped)),
-        has_gaps=not crop and not (small.is_closed and coverage.solid.values.all()),
+        layers=tuple(layers.values()),
+        fill=finish.fill,
+        filled=finish.filled,
+        has_gaps=finish.has_gaps,
         scale=canvas.scale / resolution,
         seam_error=seams.error,
     )

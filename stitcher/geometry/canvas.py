@@ -63,6 +63,10 @@ class Canvas:
         low, high = corners * self.scale + self.centre + 0.5
         return Box(*np.floor(low).astype(int).tolist(), *np.ceil(high).astype(int).tolist())
 
+    def shifted(self, x: float, y: float) -> "Canvas":
+        """The canvas that shows what lies so much further along the projection's plane."""
+        return replace(self, centre=(self.centre[0] - x * self.scale, self.centre[1] - y * self.scale))
+
     def cropped(self, box: Box) -> "Canvas":
         centre = self.centre[0] - box.left, self.centre[1] - box.top
         return replace(self, centre=centre, width=box.width, height=box.height)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from stitcher.geometry.box import Box
-from stitcher.runtime.arrays import Floats, Mask
+from stitcher.runtime.arrays import Floats, Integers, Mask
 
 _FRACTION_BITS = 8  # of the fixed-point coordinates that OpenCV draws with
 _OVERHANG = 2  # pixels by which a region that meets the edge runs on past it
@@ -63,6 +63,13 @@ def erode(mask: Mask, by: int, *, edge: bool = True) -> Mask:
 def dilate(mask: Mask, by: int) -> Mask:
     """A mask dilated by a square."""
     return ~erode(~mask, by)
+
+
+def nearest(mask: Mask) -> tuple[Floats, Integers]:
+    """For each cell, the distance to the nearest set one, and that one's index in `values[mask]`."""
+    outside = (~mask).view(np.uint8)
+    distances, labels = cv2.distanceTransformWithLabels(outside, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
+    return distances, labels - 1
 
 
 def filled(polygons: Iterable[Floats], width: int, height: int) -> Mask:

@@ -1,5 +1,6 @@
 """What a user may choose, and the one place where each default is written."""
 
+import math
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -28,7 +29,11 @@ _MOST_WHOLE = 2**31 - 1  # what OpenCV takes
 class Options:
     mode: str = "auto"
     projection: str = "auto"
-    crop: bool | None = None  # None: unless that throws much of the picture away, or the subject is flat
+    crop: bool | None = None  # None: unless the subject is flat, or every gap is filled
+    fill: bool | None = None  # None: only plain sky, and only for a crop
+    yaw: float = 0  # degrees by which the view turns right,
+    pitch: float = 0  # then up,
+    roll: float = 0  # then clockwise
     max_megapixels: float | None = None
     detector: str = "sift"
     ratio: float = 0.8  # Lowe's value: keeps 95% of true matches and drops 90% of false ones
@@ -41,6 +46,10 @@ class Options:
     lens: str = "rectilinear"
     fov: float | None = None  # degrees across the width of an upright photo
 
+    @property
+    def turns(self) -> bool:
+        return any((self.yaw, self.pitch, self.roll))
+
     def __post_init__(self) -> None:
         for name, choices in {"mode": MODES, "projection": PROJECTIONS, "detector": DETECTORS, "lens": LENSES}.items():
             if getattr(self, name) not in choices:
@@ -49,6 +58,11 @@ class Options:
             raise ValueError(f"ratio must be above 0 and at most 1, not {self.ratio}")
         if self.max_megapixels is not None and not self.max_megapixels > 0:
             raise ValueError(f"max_megapixels must be above 0, not {self.max_megapixels}")
+        for name in ("yaw", "pitch", "roll"):
+            if not math.isfinite(angle := getattr(self, name)):
+                raise ValueError(f"{name} must be a number of degrees, not {angle}")
+            if angle and name != "roll" and self.mode == "flat":
+                raise ValueError(f"{name} is for a turning camera; a flat subject takes only a roll")
         if self.jobs is not None:
             check_whole("jobs", self.jobs, 1, _MOST_WHOLE)
         check_whole("seed", self.seed, 0, _MOST_WHOLE)

@@ -41,12 +41,43 @@ class Layer:
     displacement: Raster | None  # photo pixels, added to where the camera puts a point
 
 
+@dataclass(frozen=True)
+class Patch:
+    """A piece of a photo that is shown again in a gap."""
+
+    layer: Layer  # with the cells and the weight of the place where it is shown
+    shift: tuple[float, float]  # from there to where the piece belongs, in the projection's plane
+
+
+@dataclass(frozen=True)
+class Grain:
+    """A piece of plain sky, whose noise the made-up sky gets."""
+
+    view: View
+    box: Box
+    resolution: float  # of its camera
+
+
+@dataclass(frozen=True)
+class Fill:
+    """What is drawn where no photo is."""
+
+    canvas: Canvas  # a coarse grid for the fields below
+    colour: Floats  # (rows, columns, channels), in levels of 255
+    feather: Floats  # the fill's share of the pixels that a photo does cover, along the rim of a gap
+    grain: Grain | None
+    texture: Floats | None = None  # the patches' share of the fill; the rest is `colour`
+    patches: tuple[Patch, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     canvas: Canvas  # the picture's pixels
     small: Canvas  # a coarse grid on the same plane, whose pixels are called cells; it holds all photos whole
     owners: Integers  # on `small`: the id of each cell's photo, or -1
     layers: tuple[Layer, ...]
-    has_gaps: bool  # some pixels of the picture may be covered by no photo
+    fill: Fill | None = None
+    filled: float = 0  # the share of the picture that is made up
+    has_gaps: bool  # some pixels of the picture may be covered by no photo, and are not filled
     scale: float  # canvas pixels per photo pixel
     seam_error: float  # grey levels by which the photos still differ along their seams

@@ -16,25 +16,25 @@ from stitcher.runtime.arrays import Floats, Mask, Pixels
 def blend(tile: Box, warps: Sequence[Warp], out: Pixels) -> Mask:
     """Draws the tile into `out`, which is black. Gives the pixels that were covered."""
     shares = [(warp, box) for warp in warps if (box := _pixels_of(warp.near(warp.weight, tile) > 0, warp, tile)).area]
-    mixed = _mixed_box(shares)
-    covered, total = np.zeros(out.shape[:2], bool), np.zeros((mixed.height, mixed.width), np.float32)
+    shared = _mixed_box(shares)
+    covered, total = np.zeros(out.shape[:2], bool), np.zeros((shared.height, shared.width), np.float32)
     for warp, box in shares:
         covered[box.within(tile)] = True
-        if not (part := box & mixed).area:
+        if not (part := box & shared).area:
             warp.draw(box, out[box.within(tile)])
             continue
-        weight, earlier, drawn = _weight(warp, part), total[part.within(mixed)], out[part.within(tile)]
+        weight, earlier, drawn = _weight(warp, part), total[part.within(shared)], out[part.within(tile)]
         band = grid.bounds(earlier > 0).slices
         beneath = drawn[band].copy()
         warp.draw(box, out[box.within(tile)])
         if beneath.size:
-            drawn[band] = _mixed(beneath, drawn[band], earlier[band], weight[band])
+            drawn[band] = mixed(beneath, drawn[band], earlier[band], weight[band])
         earlier += weight
-    if mixed.area:
-        covered[mixed.within(tile)] = shown = total > 0
+    if shared.area:
+        covered[shared.within(tile)] = shown = total > 0
         if (bare := grid.bounds(~shown)).area:
             keep = shown[bare.slices].astype(out.dtype)
-            out[mixed.within(tile)][bare.slices] *= keep if out.ndim == 2 else cv2.cvtColor(keep, cv2.COLOR_GRAY2RGB)
+            out[shared.within(tile)][bare.slices] *= keep if out.ndim == 2 else cv2.cvtColor(keep, cv2.COLOR_GRAY2RGB)
     return covered
 
 
@@ -64,8 +64,8 @@ def _weight(warp: Warp, box: Box) -> Floats:
     return weight
 
 
-def _mixed(first: Pixels, second: Pixels, first_weight: Floats, second_weight: Floats) -> Pixels:
+def mixed(first: Pixels, second: Pixels, first_weight: Floats, second_weight: Floats) -> Pixels:
     if first.dtype == np.uint8:
         return cv2.blendLinear(first, second, first_weight, second_weight)
-    mixed = cv2.blendLinear(first.astype(np.float32), second.astype(np.float32), first_weight, second_weight)
-    return mixed if first.dtype == np.float32 else np.rint(mixed)
+    both = cv2.blendLinear(first.astype(np.float32), second.astype(np.float32), first_weight, second_weight)
+    return both if first.dtype == np.float32 else np.rint(both)

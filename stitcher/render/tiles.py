@@ -18,6 +18,7 @@ from stitcher.image.tone import white_of
 from stitcher.model.plan import Layer, Plan
 from stitcher.model.view import Picture, PixelFormat, Sphere
 from stitcher.render.blend import blend
+from stitcher.render.fill import Filler
 from stitcher.render.warp import Placement, Reader, Warp, channel_groups, working_type
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.workers import Workers, streamed
@@ -40,7 +41,8 @@ def render(plan: Plan, box: Box, format: PixelFormat, read: Reader, workers: Wor
     def strips(alpha: bool) -> Generator[Pixels, None, None]:
         ahead = max(-(-box.width // TILE[0]) * _STRIPS_AHEAD, 3 * workers.jobs)
         with workers.pool() as pool:
-            tasks = _tasks(plan, box, format, lambda each: pool.submit(Warp.of, each, plan, read), alpha)
+            filler = plan.fill and pool.submit(Filler.of, plan.fill, plan.canvas, read)
+            tasks = _tasks(plan, box, format, lambda each: pool.submit(Warp.of, each, plan, read), filler, alpha)
             drawn = (strip for strip in streamed(pool, lambda task: task(), tasks, ahead) if strip is not None)
             yield from workers.counted(drawn, "Rendering", -(-box.height // TILE[1]))
 
@@ -65,20 +67,24 @@ def _sphere(canvas: Canvas) -> Sphere | None:
     return Sphere(2 * height, height, round(height - 0.5 - x), round((height - 1) / 2 - y))
 
 
-def _tasks(plan: Plan, whole: Box, format: PixelFormat, load: _Loader, alpha: bool) -> Iterator[_Task]:
+def _tasks(
+    plan: Plan, whole: Box, format: PixelFormat, load: _Loader, filler: Future[Filler] | None, alpha: bool
+) -> Iterator[_Task]:
     """Tasks start in this order, so a tile waits only for photos that are being read already."""
     waiting = _banded([each for layer in plan.layers for each in _placements(layer, plan, whole)], format)
+    for patch in plan.fill.patches if plan.fill else ():
+        waiting += [replace(each, shift=patch.shift) for each in _placements(patch.layer, plan, whole)]
     due = [(max(whole.top, _first_row(each, whole.width)), each) for each in waiting]
-    in_use: list[tuple[Box, Future[list[Warp]]]] = []
+    in_use: list[tuple[Placement, Future[list[Warp]]]] = []
     for top in range(whole.top, whole.bottom, TILE[1]):
         row = whole & whole._replace(top=top, bottom=top + TILE[1])
-        in_use = [(box, warp) for box, warp in in_use if box.bottom > top]
-        in_use += [(each.box, load(each)) for start, each in due if top <= start < row.bottom]
+        in_use = [(each, warp) for each, warp in in_use if each.box.bottom > top]
+        in_use += [(each, load(each)) for start, each in due if top <= start < row.bottom]
         strip = np.empty((row.height, row.width, format.channels + alpha), format.dtype)
         for left in range(row.left, row.right, TILE[0]):
             tile = Box(left, row.top, left + TILE[0], row.bottom) & row
-            warps = [warp for box, warp in in_use if (box & tile).area]
-            yield partial(_draw, tile, warps, strip[tile.within(row)], alpha)
+            warps = [(each, warp) for each, warp in in_use if (each.box & tile).area]
+            yield partial(_draw, tile, warps, filler, strip[tile.within(row)], alpha)
         yield partial(np.asarray, strip)
 
 
@@ -113,14 +119,23 @@ def _banded(placements: list[Placement], format: PixelFormat) -> list[Placement]
     return banded
 
 
-def _draw(tile: Box, loading: list[Future[list[Warp]]], out: Pixels, alpha: bool) -> None:
+def _draw(
+    tile: Box,
+    loading: list[tuple[Placement, Future[list[Warp]]]],
+    filler: Future[Filler] | None,
+    out: Pixels,
+    alpha: bool,
+) -> None:
     out[:] = 0  # here, so that it is in the cache for the drawing
-    photos = [warps for future in loading if (warps := future.result())]
+    photos = [warps for each, future in loading if not each.shift and (warps := future.result())]
+    patches = [warps for each, future in loading if each.shift and (warps := future.result())]
     work, groups = working_type(out.dtype), channel_groups(out.shape[2] - alpha)
     for k, group in enumerate(groups):
         in_place = len(groups) == 1 and not alpha and work == out.dtype
         pixels = out[..., group] if in_place else np.zeros(out[..., group].shape, work)
         covered = blend(tile, [warps[k] for warps in photos], pixels)
+        if filler:
+            filler.result().draw(tile, pixels, covered, group, partial(blend, tile, [warps[k] for warps in patches]))
         if work != out.dtype and out.dtype.kind != "f":
             pixels = np.rint(pixels, dtype=float).clip(np.iinfo(out.dtype).min, np.iinfo(out.dtype).max)
         if not in_place:
@@ -144,4 +159,4 @@ def single_layer(layer: Layer, plan: Plan) -> tuple[Box, Plan] | None:
         return None
     place = parts[0]._replace(left=min(part.left for part in parts), right=max(part.right for part in parts))
     whole = replace(layer, cells=cells, weight=reached * np.uint8(255), fringe=reached)
-    return place, replace(plan, layers=(whole,), has_gaps=True)
+    return place, replace(plan, layers=(whole,), fill=None, has_gaps=True)

@@ -79,6 +79,7 @@ class Placement:
     layer: Layer
     wrap_offset: int  # by which its cells are shifted on a closed canvas
     box: Box  # pixels of the picture
+    shift: tuple[float, float] | None = None  # of a `Patch`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +101,8 @@ class Warp:
     @classmethod
     def of(cls, placement: Placement, plan: Plan, read: Reader) -> "list[Warp]":
         """One for each of `channel_groups`, or none if nothing of the photo shows."""
-        canvas, small, layer = plan.canvas, plan.small, placement.layer
+        canvas, small = (each.shifted(*placement.shift or (0, 0)) for each in (plan.canvas, plan.small))
+        layer = placement.layer
         step = min(max(1, round(canvas.scale / small.scale)), _LONGEST_STEP)
         coarse, cells, camera = canvas.reduced(step), grid.cells_around(placement.box, step), layer.camera
         layer_from_coarse = small.matrix @ np.linalg.inv(coarse.matrix)

@@ -1,0 +1,63 @@
+"""Chooses the rectangle without gaps that loses the least."""
+
+import cv2
+import numpy as np
+
+from stitcher.compose.overview import Overview
+from stitcher.geometry.box import Box
+from stitcher.runtime.arrays import Floats, Integers, Mask
+
+_FILL_PRICE = 0.3  # of a cell of made-up sky, in the unit of `Overview.worth`: twice what real sky is worth
+_CIRCLE_WORTH = 2  # a full circle is opened only for a crop that is worth this many times as much
+
+
+def crop_box(overview: Overview, fills_sky: bool, keeps_zenith: bool = False) -> Box:
+    """The cells to keep. With `fills_sky` they may hold gaps in the sky, as far as those let in more of the subject."""
+    made_up = overview.open_sky if fills_sky else np.zeros_like(overview.solid)
+    allowed, worth = overview.solid | made_up, overview.worth
+    box = best_rectangle(allowed, worth)
+    if overview.is_closed and (rows := allowed.all(1, keepdims=True)).any():
+        circle = best_rectangle(rows, worth.sum(1, keepdims=True))._replace(right=overview.canvas.width)
+        box = circle if _CIRCLE_WORTH * worth[circle.slices].sum() >= worth[box.slices].sum() else box
+    if not made_up[box.slices].any():
+        return box
+    net = worth - np.float32(_FILL_PRICE) * made_up
+    is_circle = overview.is_closed and box.width == overview.canvas.width
+    if not (keeps_zenith and is_circle and box.top == 0):
+        top, bottom = _best_run(net[box.slices].sum(1))
+        box = box._replace(top=box.top + top, bottom=box.top + bottom)
+    if not is_circle:
+        left, right = _best_run(net[box.slices].sum(0))
+        box = box._replace(left=box.left + left, right=box.left + right)
+    return box
+
+
+def _best_run(values: Floats) -> tuple[int, int]:
+    """The start and the end of the stretch with the greatest sum."""
+    sums = np.concatenate([[0], values.cumsum(dtype=float)])
+    end = int((sums[1:] - np.minimum.accumulate(sums[:-1])).argmax()) + 1
+    return int(sums[:end].argmin()), end
+
+
+def best_rectangle(allowed: Mask, worth: Floats) -> Box:
+    """Tries each column of allowed cells, from its top down to each cell, widened as far as it stays allowed."""
+    height, width = allowed.shape
+    top = np.maximum.accumulate(np.arange(1, height + 1, dtype=np.int32)[:, None] * ~allowed, axis=0)
+    left, right = _leftmost(allowed, top), width - _leftmost(allowed[:, ::-1], top[:, ::-1])[:, ::-1]
+    can_grow = np.zeros_like(allowed)
+    can_grow[:-1] = allowed[1:] & (left[1:] == left[:-1]) & (right[1:] == right[:-1])
+    y, x = np.nonzero(allowed & ~can_grow)
+    if not len(y):
+        return Box(0, 0, 0, 0)
+    left, top, right, bottom, sums = left[y, x], top[y, x], right[y, x], y + 1, cv2.integral(worth, sdepth=cv2.CV_64F)
+    best = (sums[bottom, right] - sums[bottom, left] - sums[top, right] + sums[top, left]).argmax()
+    return Box(*(int(side[best]) for side in (left, top, right, bottom)))
+
+
+def _leftmost(allowed: Mask, top: Integers) -> Integers:
+    """How far left each cell's column, from `top` down to it, can widen."""
+    after_gap = np.arange(1, allowed.shape[1] + 1, dtype=np.int32)
+    in_row = np.maximum.accumulate(after_gap * ~allowed, axis=1) * allowed
+    lift = top * np.int32(allowed.shape[1] + 1)  # raises each run of a column above those before it
+    leftmost: Integers = np.maximum.accumulate(in_row + lift, axis=0) - lift
+    return leftmost

@@ -1,0 +1,154 @@
+"""The whole picture at a glance: where its sky is, and what each part is worth to a viewer."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from stitcher.compose.warped_preview import WarpedPreview, WrappedGrid
+from stitcher.geometry.box import Box
+from stitcher.geometry.canvas import Canvas
+from stitcher.image import grid
+from stitcher.image.filters import grey_of
+from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
+
+_MOST_CELLS = 100_000
+_SKY_EDGE = 22  # levels of blue across three cells; clouds differ from a clear sky in red and green, hardly in blue
+_SKY_WARMTH = 1.12  # the most that red or green may exceed blue
+_SKY_LIGHT = 0.8  # the least blue of a sky, as a share of the picture's upper quartile
+_CLEAR_BLUE = 20  # levels by which blue exceeds the others in a sky that need not be light
+_CLOUD_FLECKS = 0.1  # share of a cloud that may have other colours
+_LEAST_SKY = 0.004  # share of the picture; a smaller piece is a window or a wall
+_SKY_ALONE = 0.93  # share of sky in what borders a gap, for the gap to be sky too
+_SKY_WORTH, _PLAIN_WORTH, _SKYLINE_WORTH = 0.15, 0.5, 8  # where a cell full of detail is worth 1
+_FULL_DETAIL = 40  # grey levels across three cells
+_SKYLINE = 0.03  # of the picture's shorter side: the top of a subject, and the room that it needs above it
+_SQUARE = np.ones((3, 3), np.uint8)
+
+
+@dataclass(frozen=True)
+class Overview:
+    canvas: Canvas
+    is_closed: bool  # to within a cell
+    colour: Pixels  # (rows, columns, channels)
+    solid: Mask  # photos cover the whole cell
+    down: Floats | None  # in the canvas's world; None for a flat subject, which has no sky
+
+    @classmethod
+    def of(cls, small: Canvas, colour: Pixels, solid: Mask, down: Floats | None, bounds: Floats) -> "Overview":
+        """From a `mosaic`. It spans `bounds`, a rectangle of the projection's plane, as well."""
+        box = small.box | small.box_around(bounds + np.array([[0.5], [-0.5]]) / small.scale)
+        factor = math.ceil(math.sqrt(box.area / _MOST_CELLS))
+        own, cells = small.box.reduced(factor), box.reduced(factor)
+
+        def placed(values: Pixels) -> Pixels:
+            values = cv2.copyMakeBorder(
+                values, 0, -small.height % factor, 0, -small.width % factor, cv2.BORDER_REPLICATE
+            )
+            values = cv2.resize(values, (own.width, own.height), interpolation=cv2.INTER_AREA)
+            margins = -cells.top, cells.bottom - own.bottom, -cells.left, cells.right - own.right
+            return cv2.copyMakeBorder(values, *margins, cv2.BORDER_CONSTANT)
+
+        solid = placed(solid.astype(np.float32)) > 1 - 0.5 / factor**2
+        return cls(small.reduced(factor).cropped(cells), small.is_closed, np.atleast_3d(placed(colour)), solid, down)
+
+    @cached_property
+    def sky(self) -> Mask:
+        """What is above the horizon, light, not warm, and reached from the picture's top without crossing an edge."""
+        if self.down is None or not self.solid.any():
+            return np.zeros_like(self.solid)
+        red, green, blue = (np.ascontiguousarray(self.colour[..., k]) for k in (0, self.colour.shape[2] // 2, -1))
+        high, light = self.solid & self._is_above_horizon(self.down), np.percentile(blue[self.solid][::7], 75)
+        is_blue = cv2.subtract(blue, cv2.max(red, green)) > _CLEAR_BLUE
+        coloured = high & (is_blue | (blue > _SKY_LIGHT * light) & (cv2.max(red, green) < _SKY_WARMTH * blue))
+        at_top, at_rim = ~np.pad(self.solid, ((1, 0), (0, 0)))[:-1], ~grid.erode(self.solid, 1, edge=False)
+        pieces, areas, seeds = _pieces(coloured & (self._contrast(blue) < _SKY_EDGE), at_top | at_rim & is_blue)
+        sky: Mask = ((seeds > 0) & (areas > _LEAST_SKY * np.count_nonzero(self.solid))).take(pieces)
+        sky |= coloured & grid.erode(grid.dilate(sky, 2) | ~self.solid, 2) & grid.dilate(sky, 2)  # the edges of clouds
+        pieces, areas, unlike = _pieces(self.solid & ~sky, ~coloured)  # a cloud floats, and has the sky's colours
+        return sky | (unlike < _CLOUD_FLECKS * areas).take(pieces) if sky.any() else sky
+
+    @cached_property
+    def skyness(self) -> Floats:
+        """In each gap, the share of sky on its rim: where that is nearest, or else all around."""
+        rim = self.solid & grid.dilate(~self.solid, 2)
+        if not (self.sky & rim).any():
+            return np.zeros(self.solid.shape, np.float32)
+        sky, both = (cv2.blur(each.astype(np.float32), (5, 5))[rim] for each in (self.sky & rim, rim))
+        nearest = cv2.blur((sky / both)[grid.nearest(rim)[1]], (5, 5))
+        return np.maximum(nearest, self.spread(self.sky, rim))
+
+    @cached_property
+    def open_sky(self) -> Mask:
+        """The gaps that can be taken for sky."""
+        return ~self.solid & (self.skyness > _SKY_ALONE)
+
+    @cached_property
+    def worth(self) -> Floats:
+        """What a viewer loses with each cell. Sky is cheap, and what stands against the sky is dear."""
+        detail = np.minimum(
+            self._contrast(grey_of(self.colour.squeeze(2) if self.is_grey else self.colour)), _FULL_DETAIL
+        )
+        worth = np.where(self.sky, _SKY_WORTH, _PLAIN_WORTH + detail * np.float32((1 - _PLAIN_WORTH) / _FULL_DETAIL))
+        reach = max(1, round(_SKYLINE * min(self.solid.shape)))
+        subject = grid.erode(self.solid & ~self.sky, 1)
+        skyline = grid.dilate(self.sky, reach) & grid.dilate(subject, reach)
+        return np.asarray(np.where(skyline, _SKYLINE_WORTH, worth) * self.solid, np.float32)
+
+    @property
+    def is_grey(self) -> bool:
+        return bool(self.colour.shape[2] == 1)
+
+    def spread(self, values: Pixels, known: Mask) -> Floats:
+        """Values continued smoothly from the known cells to all, round the wrap too."""
+        margin = self.canvas.width // 4 * self.is_closed
+        weight = known.astype(np.float32)
+        weighted = values * (weight[..., None] if values.ndim == 3 else weight)
+        padded = (cv2.copyMakeBorder(each, 0, 0, margin, margin, cv2.BORDER_WRAP) for each in (weighted, weight))
+        return _push_pull(*padded)[:, margin : margin + self.canvas.width].reshape(values.shape)
+
+    def _contrast(self, levels: Pixels) -> Pixels:
+        """The range of each cell's covered neighbours."""
+        covered = self.solid * np.uint8(255)
+        return cv2.subtract(cv2.dilate(levels & covered, _SQUARE), cv2.erode(levels | ~covered, _SQUARE))
+
+    def _is_above_horizon(self, down: Floats) -> Mask:
+        step = 4
+        cells = grid.cells_around(self.canvas.box, step)
+        depths = self.canvas.world_from_canvas(*grid.cell_centres(cells, step)) @ down
+        return grid.enlarge(depths.astype(np.float32), cells, step, self.canvas.box) < 0
+
+
+def mosaic(photos: Iterable[WarpedPreview], canvas: Canvas, owners: WrappedGrid | None = None) -> tuple[Pixels, Mask]:
+    """The photos pasted on their canvas, each where it owns the cells, or else one over the other; and where they are."""
+    colour, covered = None, np.zeros((canvas.height, canvas.width), bool)
+    for photo in photos:
+        if colour is None:
+            colour = np.zeros(covered.shape + photo.colour.shape[2:], np.uint8)
+        shown = owners.read(photo.box) == photo.id if owners else grid.erode(photo.covered, 1)
+        for box in (photo.box.moved(offset, 0) for offset in canvas.wrap_offsets):
+            if (part := box & canvas.box).area:
+                cv2.copyTo(photo.colour[part.within(box)], shown[part.within(box)].view(np.uint8), colour[part.slices])
+                covered[part.slices] |= shown[part.within(box)]
+    assert colour is not None
+    return colour, covered
+
+
+def _pieces(region: Mask, marked: Mask) -> tuple[Integers, Integers, Integers]:
+    """Each cell's connected piece of the region; and for each piece its cells and its marked ones. Piece 0 has none."""
+    count, labels = cv2.connectedComponents(region.view(np.uint8), connectivity=4)
+    pieces = np.asarray(labels, np.intp)
+    return pieces, np.bincount(pieces[region], minlength=count), np.bincount(pieces[region & marked], minlength=count)
+
+
+def _push_pull(weighted: Floats, weight: Floats) -> Floats:
+    """Each gap takes the mean of what is known at the finest scale that reaches it (Gortler et al., 1996)."""
+    share = weight[..., None] if weighted.ndim == 3 else weight
+    if max(weight.shape) <= 2:
+        return np.broadcast_to(weighted.sum((0, 1)) / max(weight.sum(), 1e-20), weighted.shape).astype(np.float32)
+    coarse = cv2.pyrUp(_push_pull(cv2.pyrDown(weighted), cv2.pyrDown(weight)), dstsize=Box.of(weight)[2:])
+    trust = np.minimum(8 * share, 1)
+    return np.asarray(weighted * (trust / np.maximum(share, 1e-20)) + coarse * (1 - trust))
