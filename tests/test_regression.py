@@ -131,7 +131,7 @@ def test_a_refit_on_too_few_inliers_is_noticed(monkeypatch):
 
 
 def test_a_blend_that_ignores_its_weights_is_noticed(monkeypatch):
-    monkeypatch.setattr(blend, "_mixed", lambda first, second, *weights: cv2.add(first, second))
+    monkeypatch.setattr(blend, "mixed", lambda first, second, *weights: cv2.add(first, second))
     assert "detail_levels" in failures("pair")
 
 

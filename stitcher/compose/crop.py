@@ -3,11 +3,12 @@
 import cv2
 import numpy as np
 
-from stitcher.compose.overview import Overview
+from stitcher.compose.overview import SKY_WORTH, Overview
 from stitcher.geometry.box import Box
 from stitcher.runtime.arrays import Floats, Integers, Mask
 
-_FILL_PRICE = 0.3  # of a cell of made-up sky, in the unit of `Overview.worth`: twice what real sky is worth
+_FILL_PRICE = 0.3  # of a cell of made-up sky, in the unit of `Overview.worth`
+_SKY_GAIN = 0.01  # of a cell of real sky that it lets in: more sky is no reason to make some up
 _CIRCLE_WORTH = 2  # a full circle is opened only for a crop that is worth this many times as much
 
 
@@ -16,12 +17,12 @@ def crop_box(overview: Overview, fills_sky: bool, keeps_zenith: bool = False) ->
     made_up = overview.open_sky if fills_sky else np.zeros_like(overview.solid)
     allowed, worth = overview.solid | made_up, overview.worth
     box = best_rectangle(allowed, worth)
-    if overview.is_closed and (rows := allowed.all(1, keepdims=True)).any():
+    if overview.is_closed and (rows := np.asarray(allowed.all(1, keepdims=True))).any():
         circle = best_rectangle(rows, worth.sum(1, keepdims=True))._replace(right=overview.canvas.width)
         box = circle if _CIRCLE_WORTH * worth[circle.slices].sum() >= worth[box.slices].sum() else box
     if not made_up[box.slices].any():
         return box
-    net = worth - np.float32(_FILL_PRICE) * made_up
+    net = np.where(worth == SKY_WORTH, _SKY_GAIN, worth) - np.float32(_FILL_PRICE) * made_up
     is_circle = overview.is_closed and box.width == overview.canvas.width
     if not (keeps_zenith and is_circle and box.top == 0):
         top, bottom = _best_run(net[box.slices].sum(1))

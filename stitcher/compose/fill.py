@@ -20,7 +20,8 @@ _MOST_CAP = 0.15  # of the solid angle that was shot; a ring that lacks more aro
 _GRAIN_CELLS = 9  # along the piece of sky whose grain is copied
 _PATCHES_ALONG = 12  # a photo's shorter side
 _MOST_PATCHES = 600  # beyond it they grow, up to a quarter of a photo, since each is read by itself
-_DISTANCE_PRICE = 6  # grey levels of mismatch that weigh as much as fetching a patch from a photo's width away
+_RISE_PRICE = 5  # times that of a step sideways: a scene is layered, from the ground to the sky
+_DISTANCE_PRICE = 15  # grey levels of mismatch that weigh as much as fetching a patch from a photo's width away
 
 
 def with_poles(extent: Floats, small: Canvas, nadir_too: bool) -> Floats:
@@ -65,7 +66,7 @@ def whole_fill(
     wanted = (_resampled(texture, overview.canvas, small) > 0) & grid.dilate(owners.values < 0, 2)
     patches = tuple(_patches(wanted, photos, layers, mosaic, owners))
     feather = np.maximum(gaps * np.float32(0.5), sky.feather * skyness if sky else 0)
-    return Fill(overview.canvas, colour, feather, sky and sky.grain, texture, patches)
+    return Fill(overview.canvas, colour, feather, sky.grain if sky else None, texture, patches)
 
 
 def _continued(overview: Overview, known: Mask) -> Floats:
@@ -99,7 +100,8 @@ def _grain(overview: Overview, gaps: Mask, photos: Mapping[int, WarpedPreview], 
         return None
     point = photo.camera.photo_from_world(small.world_from_canvas(np.array(float(x)), np.array(float(y))))
     reach = math.ceil(_GRAIN_CELLS / 2 * photo.camera.resolution / overview.canvas.scale)
-    box = Box.from_rect(*np.rint(point).astype(int).tolist(), 0, 0).grown(reach) & photo.view.box
+    x, y = np.rint(point).astype(int).tolist()
+    box = Box(x, y, x, y).grown(reach) & photo.view.box
     return Grain(photo.view, box, photo.camera.resolution) if box.area else None
 
 
@@ -147,14 +149,15 @@ def _patches(
         x, y = grid.cell_centres(Box.of(errors).moved(photo.box.left - box.left, photo.box.top - box.top))
         across = (x + small.width / 2) % small.width - small.width / 2 if small.is_closed else x
         costs = (
-            np.sqrt(errors.clip(0) / max(1, seen.sum() * len(channels))) + _DISTANCE_PRICE * np.hypot(across, y) / side
+            np.sqrt(errors.clip(0) / max(1, seen.sum() * len(channels)))
+            + _DISTANCE_PRICE * np.hypot(across, _RISE_PRICE * y) / side
         )
         row, column = np.unravel_index(np.where(room[view], costs, np.inf).argmin(), costs.shape)
         piece = np.atleast_3d(photo.colour)[row : row + box.height, column : column + box.width]
         for channel, values in zip(channels, np.moveaxis(piece, 2, 0), strict=True):
             channel.write(box, values, ~seen)
         known.write(box, True, ~seen)
-        shift = (float(x[0, column] + 0.0) / small.scale, float(y[row, 0]) / small.scale)
+        shift = (float(x[0, column]) / small.scale, float(y[row, 0]) / small.scale)
         yield Patch(replace(layers[view], cells=box, weight=weight, fringe=np.zeros_like(seen)), shift)
 
 

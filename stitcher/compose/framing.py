@@ -165,9 +165,10 @@ def _kept(sketch: Overview, rival: Aim, rival_from_sketch: Floats) -> float:
     canvas = canvas_of_at_most(_SKETCH_CELLS / 1e6, rival.extent, rival.projection, math.inf)
     rays = canvas.world_from_canvas(*grid.cell_centres(canvas.box))
     points = sketch.canvas.canvas_from_world(rays @ rival_from_sketch).astype(np.float32)
-    allowed = cv2.remap(np.uint8(sketch.solid | sketch.open_sky), points, None, cv2.INTER_NEAREST) > 0
-    (x_down, y_down), (x_across, y_across) = (np.moveaxis(each, -1, 0) for each in np.gradient(points, axis=(0, 1)))
-    worth = grid.sample(sketch.worth, points) * np.abs(x_across * y_down - x_down * y_across)
+    allowed = cv2.remap((sketch.solid | sketch.open_sky).view(np.uint8), points, None, cv2.INTER_NEAREST) > 0
+    steps = np.stack([np.gradient(points, axis=axis) for axis in (0, 1)])
+    areas = np.abs(steps[0, ..., 0] * steps[1, ..., 1] - steps[0, ..., 1] * steps[1, ..., 0])
+    worth = grid.sample(sketch.worth, points) * areas
     return float(worth[best_rectangle(allowed, worth).slices].sum())
 
 

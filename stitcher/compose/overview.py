@@ -23,7 +23,7 @@ _CLEAR_BLUE = 20  # levels by which blue exceeds the others in a sky that need n
 _CLOUD_FLECKS = 0.1  # share of a cloud that may have other colours
 _LEAST_SKY = 0.004  # share of the picture; a smaller piece is a window or a wall
 _SKY_ALONE = 0.93  # share of sky in what borders a gap, for the gap to be sky too
-_SKY_WORTH, _PLAIN_WORTH, _SKYLINE_WORTH = 0.15, 0.5, 8  # where a cell full of detail is worth 1
+SKY_WORTH, _PLAIN_WORTH, _SKYLINE_WORTH = 0.125, 0.5, 8  # where a cell full of detail is worth 1
 _FULL_DETAIL = 40  # grey levels across three cells
 _SKYLINE = 0.03  # of the picture's shorter side: the top of a subject, and the room that it needs above it
 _SQUARE = np.ones((3, 3), np.uint8)
@@ -78,7 +78,7 @@ class Overview:
         if not (self.sky & rim).any():
             return np.zeros(self.solid.shape, np.float32)
         sky, both = (cv2.blur(each.astype(np.float32), (5, 5))[rim] for each in (self.sky & rim, rim))
-        nearest = cv2.blur((sky / both)[grid.nearest(rim)[1]], (5, 5))
+        nearest = cv2.blur(np.divide(sky, both, dtype=np.float32)[grid.nearest(rim)[1]], (5, 5))
         return np.maximum(nearest, self.spread(self.sky, rim))
 
     @cached_property
@@ -92,7 +92,7 @@ class Overview:
         detail = np.minimum(
             self._contrast(grey_of(self.colour.squeeze(2) if self.is_grey else self.colour)), _FULL_DETAIL
         )
-        worth = np.where(self.sky, _SKY_WORTH, _PLAIN_WORTH + detail * np.float32((1 - _PLAIN_WORTH) / _FULL_DETAIL))
+        worth = np.where(self.sky, SKY_WORTH, _PLAIN_WORTH + detail * np.float32((1 - _PLAIN_WORTH) / _FULL_DETAIL))
         reach = max(1, round(_SKYLINE * min(self.solid.shape)))
         subject = grid.erode(self.solid & ~self.sky, 1)
         skyline = grid.dilate(self.sky, reach) & grid.dilate(subject, reach)
@@ -123,7 +123,7 @@ class Overview:
 
 
 def mosaic(photos: Iterable[WarpedPreview], canvas: Canvas, owners: WrappedGrid | None = None) -> tuple[Pixels, Mask]:
-    """The photos pasted on their canvas, each where it owns the cells, or else one over the other; and where they are."""
+    """The photos pasted on their canvas, on the cells that they own or else one over the other; and where they are."""
     colour, covered = None, np.zeros((canvas.height, canvas.width), bool)
     for photo in photos:
         if colour is None:

@@ -75,8 +75,8 @@ def _edges(grey: Raster, camera: Camera) -> tuple[Floats, Floats]:
         used &= grid.erode(grey.opaque, _BLOCK)[_BLOCK // 2 :: _BLOCK, _BLOCK // 2 :: _BLOCK][blocks.slices]
     across = np.angle(direction[used]) / 2
     along = np.column_stack([-np.sin(across), np.cos(across)])
-    ends = (camera.world_from_photo(centres[used] + side * along) for side in (-1, 1))
-    return unit(np.cross(*ends)), coherence[used] ** 2
+    start, end = (camera.world_from_photo(centres[used] + side * along) for side in (-1, 1))
+    return unit(np.cross(start, end)), coherence[used] ** 2
 
 
 def _slopes(lines: Floats) -> Floats:

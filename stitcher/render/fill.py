@@ -18,7 +18,7 @@ from stitcher.render.blend import mixed
 from stitcher.render.warp import Reader
 from stitcher.runtime.arrays import Floats, Mask, Pixels
 
-_GRAIN_SIGMA = 2.5  # pixels; what is coarser is the sky's own shape
+_GRAIN_SIGMA = 1.5  # pixels; what is coarser is the sky's own shape
 _OUTLIER = 4  # times the grain's median size; what is stronger is a bird or a wire
 _GRAIN_SIDE, _GRAIN_BLOCK = 256, 16  # pixels along the square of grain that is repeated, and along its shuffled parts
 

@@ -41,7 +41,7 @@ def render(plan: Plan, box: Box, format: PixelFormat, read: Reader, workers: Wor
     def strips(alpha: bool) -> Generator[Pixels, None, None]:
         ahead = max(-(-box.width // TILE[0]) * _STRIPS_AHEAD, 3 * workers.jobs)
         with workers.pool() as pool:
-            filler = plan.fill and pool.submit(Filler.of, plan.fill, plan.canvas, read)
+            filler = pool.submit(Filler.of, plan.fill, plan.canvas, read) if plan.fill else None
             tasks = _tasks(plan, box, format, lambda each: pool.submit(Warp.of, each, plan, read), filler, alpha)
             drawn = (strip for strip in streamed(pool, lambda task: task(), tasks, ahead) if strip is not None)
             yield from workers.counted(drawn, "Rendering", -(-box.height // TILE[1]))

@@ -1,0 +1,137 @@
+"""Crop and fill, against the true scene."""
+
+from functools import cache
+
+import cv2
+import numpy as np
+import pytest
+
+import stitcher
+from stitcher.compose.crop import best_rectangle
+from stitcher.geometry.box import Box
+from stitcher.render.tiles import as_array
+from tests.scenes import SPHERE_WIDTH, World, flat_world, photograph, scan, sphere_world
+from tests.truth import stitched, true_picture
+
+DEGREE = SPHERE_WIDTH / 360
+TOWER = 42  # degrees high
+
+
+@cache
+def town():
+    """Low ground under a clear sky, and one tower."""
+    world, middle, horizon = sphere_world(sky=True), SPHERE_WIDTH // 2, SPHERE_WIDTH // 4
+    pixels, tower = world.pixels.copy(), np.s_[horizon - round(TOWER * DEGREE) : horizon, middle - 40 : middle + 40]
+    pixels[tower] = sphere_world(1).pixels[tower] * (1, 0.7, 0.5)
+    return World(pixels, world.locate)
+
+
+@cache
+def row_with_tower(noise=0):
+    poses = [(-70, -3), (-35, -3), (0, -3), (35, -3), (70, -3), (0, 12), (0, 25)]
+    return [photograph(town(), *pose, noise=noise, seed=k) for k, pose in enumerate(poses)]
+
+
+@cache
+def hemisphere():
+    poses = [(45 * k, -12) for k in range(8)] + [(60 * k, -55) for k in range(6)] + [(0, -90)]
+    return [photograph(sphere_world(sky=True), *pose, fov=80) for pose in poses]
+
+
+def staggered_tiles():
+    return [scan(flat_world(), centre) for centre in ((500, 500), (800, 580), (1100, 500))]
+
+
+def seen(panorama):
+    canvas = panorama.plan.canvas
+    rays = canvas.world_from_canvas(np.arange(canvas.width)[None], np.arange(canvas.height)[:, None])
+    return np.any([layer.camera.sees(rays) for layer in panorama.plan.layers], axis=0)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_crop_is_the_rectangle_of_most_worth_without_a_hole(seed):
+    rng = np.random.default_rng(seed)
+    solid, worth = rng.random((9, 11)) > 0.15, rng.random((9, 11), np.float32) ** 4
+    boxes = [np.s_[t:b, left:r] for b in range(10) for t in range(b) for r in range(12) for left in range(r)]
+    box = best_rectangle(solid, worth)
+    assert solid[box.slices].all()
+    assert worth[box.slices].sum() == pytest.approx(max(worth[each].sum() for each in boxes if solid[each].all()))
+
+
+def test_a_tower_stays_whole_and_the_sky_beside_it_is_filled():
+    views = row_with_tower()
+    panorama = stitched(views)
+    picture, made_up = panorama.to_array(alpha=True), ~seen(panorama)
+    top = panorama.panorama_from_photo(views[-1].to_pixels([0, -np.tan(np.radians(TOWER)), 1]), len(views) - 1)
+    assert picture[..., 3].all() and not panorama.plan.has_gaps
+    assert top[1] > 3 and panorama.width > np.radians(185) * views[0].focal
+    assert panorama.describe()["filled"] == pytest.approx(made_up.mean(), abs=0.01) and made_up.mean() > 0.1
+    assert np.abs(np.float32(picture[..., :3]) - true_picture(panorama, views, town()))[made_up].mean() < 20
+    assert (picture[made_up, 2] > picture[made_up, 0] + 30).all()  # nothing but sky
+    rim = cv2.morphologyEx(np.uint8(made_up), cv2.MORPH_GRADIENT, np.ones((5, 5))) > 0
+    assert cv2.morphologyEx(picture[..., 1], cv2.MORPH_GRADIENT, np.ones((3, 3)))[rim].max() <= 4
+
+
+def test_made_up_sky_has_the_grain_of_the_real_one():
+    panorama = stitched(row_with_tower(noise=3))
+    picture, real = np.float32(panorama.to_array()[..., 1]), seen(panorama)
+    grain, high = picture - cv2.blur(picture, (5, 5)), panorama.height // 2
+    found, true = (np.median(np.abs(grain[:high][where[:high]])) for where in (~real, real))
+    assert found == pytest.approx(true, rel=0.3)
+
+
+@pytest.mark.parametrize("options", [{"fill": False}, {"crop": False}])
+def test_nothing_is_made_up_against_the_options(options):
+    panorama = stitched(row_with_tower(), **options)
+    assert panorama.describe()["filled"] == 0
+    assert np.mean((panorama.to_array(alpha=True)[..., 3] > 0) != seen(panorama)) < 0.001
+    assert seen(panorama).all() == ("fill" in options)
+
+
+def test_a_ragged_picture_without_sky_is_cropped_and_not_filled():
+    panorama = stitched([photograph(sphere_world(), 25 * k, 14 * k - 20) for k in range(4)])
+    assert seen(panorama).all() and panorama.describe()["filled"] == 0
+
+
+def test_a_hemisphere_becomes_a_whole_sphere():
+    panorama = stitched(hemisphere())
+    picture = np.int16(panorama.to_array(alpha=True))
+    assert panorama.width == 2 * panorama.height and picture[..., 3].all()
+    assert np.ptp(picture[0], axis=0).max() <= 3  # the zenith is one point
+    assert np.abs(picture[:, 0] - picture[:, -1])[: panorama.height // 3].max() <= 3
+
+
+def test_a_ring_is_not_given_a_zenith():
+    panorama = stitched(hemisphere()[:8])
+    assert panorama.plan.canvas.is_closed and panorama.describe()["filled"] < 0.005 and seen(panorama).mean() > 0.995
+
+
+def test_a_saved_project_gives_the_filled_picture_again(tmp_path):
+    names = [str(tmp_path / f"{k}.png") for k in range(len(row_with_tower()))]
+    for name, view in zip(names, row_with_tower(), strict=True):
+        cv2.imwrite(name, view.pixels[..., ::-1])
+    first = stitcher.stitch(names, roll=4)
+    first.save_project(tmp_path / "a.pto")
+    again = stitcher.stitch(tmp_path / "a.pto")
+    assert again.describe()["filled"] == pytest.approx(first.describe()["filled"], abs=0.01)
+    assert np.abs(np.float32(again.to_array()) - first.to_array()).mean() < 1.5
+
+
+def test_a_flat_subject_is_filled_only_if_asked_and_then_with_its_own_texture():
+    plain, filled = (stitched(staggered_tiles(), fill=fill) for fill in (None, True))
+    before, after = plain.to_array(alpha=True), filled.to_array(alpha=True)
+    gaps = before[..., 3] == 0
+    assert plain.describe()["filled"] == 0 and filled.describe()["filled"] == pytest.approx(gaps.mean(), abs=0.01)
+    assert after[..., 3].all() and after[..., :3].max(2).min() > 10
+    assert np.array_equal(*(each[cv2.erode(np.uint8(~gaps), np.ones((15, 15))) > 0] for each in (before, after)))
+    detail = np.abs(cv2.Laplacian(after[..., 1], cv2.CV_32F))
+    assert detail[gaps].mean() == pytest.approx(detail[~gaps].mean(), rel=0.3)
+
+
+@pytest.mark.parametrize("form", [lambda p: p, lambda p: p[..., 1].copy(), lambda p: p * np.uint16(257)])
+def test_every_gap_is_filled_in_any_format_and_any_box(form):
+    panorama = stitcher.stitch([form(view.pixels) for view in row_with_tower()], fill=True)
+    picture, box = panorama.to_array(), Box(33, 21, 500, 333)
+    assert np.atleast_3d(picture).max(2).min() > np.iinfo(picture.dtype).max // 50
+    part = as_array(panorama._render(panorama.plan, box))
+    assert np.abs(np.float32(part) - picture[box.slices]).max() <= np.iinfo(picture.dtype).max / 255
