@@ -9,27 +9,36 @@ from stitcher.runtime.arrays import Floats, Integers, Mask
 
 _FILL_PRICE = 0.3  # of a cell of made-up sky, in the unit of `Overview.worth`
 _SKY_GAIN = 0.01  # of a cell of real sky that it lets in: more sky is no reason to make some up
+_LEAST_GAIN = 1.03  # times as much of the subject, for any sky to be made up
 _CIRCLE_WORTH = 2  # a full circle is opened only for a crop that is worth this many times as much
 
 
 def crop_box(overview: Overview, fills_sky: bool, keeps_zenith: bool = False) -> Box:
     """The cells to keep. With `fills_sky` they may hold gaps in the sky, as far as those let in more of the subject."""
-    made_up = overview.open_sky if fills_sky else np.zeros_like(overview.solid)
-    allowed, worth = overview.solid | made_up, overview.worth
-    box = best_rectangle(allowed, worth)
-    if overview.is_closed and (rows := np.asarray(allowed.all(1, keepdims=True))).any():
-        circle = best_rectangle(rows, worth.sum(1, keepdims=True))._replace(right=overview.canvas.width)
-        box = circle if _CIRCLE_WORTH * worth[circle.slices].sum() >= worth[box.slices].sum() else box
-    if not made_up[box.slices].any():
-        return box
-    net = np.where(worth == SKY_WORTH, _SKY_GAIN, worth) - np.float32(_FILL_PRICE) * made_up
+    plain = _best_box(overview, overview.solid)
+    if not (fills_sky and overview.open_sky.any()):
+        return plain
+    box = _best_box(overview, overview.solid | overview.open_sky)
     is_circle = overview.is_closed and box.width == overview.canvas.width
-    if not (keeps_zenith and is_circle and box.top == 0):
-        top, bottom = _best_run(net[box.slices].sum(1))
-        box = box._replace(top=box.top + top, bottom=box.top + bottom)
+    if keeps_zenith and is_circle and box.top == 0:
+        return box
+    subject = np.where(overview.worth == SKY_WORTH, _SKY_GAIN, overview.worth)
+    net = subject - np.float32(_FILL_PRICE) * overview.open_sky
+    top, bottom = _best_run(net[box.slices].sum(1))
+    box = box._replace(top=box.top + top, bottom=box.top + bottom)
     if not is_circle:
         left, right = _best_run(net[box.slices].sum(0))
         box = box._replace(left=box.left + left, right=box.left + right)
+    opens_circle = is_circle and plain.width < box.width
+    return box if opens_circle or subject[box.slices].sum() > _LEAST_GAIN * subject[plain.slices].sum() else plain
+
+
+def _best_box(overview: Overview, allowed: Mask) -> Box:
+    worth = overview.worth
+    box = best_rectangle(allowed, worth)
+    if overview.is_closed and (rows := np.asarray(allowed.all(1, keepdims=True))).any():
+        circle = best_rectangle(rows, worth.sum(1, keepdims=True))._replace(right=overview.canvas.width)
+        return circle if _CIRCLE_WORTH * worth[circle.slices].sum() >= worth[box.slices].sum() else box
     return box
 
 

@@ -57,7 +57,7 @@ def whole_fill(
     """For every gap."""
     if overview.solid.all() or not overview.solid.any():
         return None
-    small, gaps = owners.canvas, ~overview.solid
+    small = owners.canvas
     skyness = np.clip(4 * overview.skyness - 2.5, 0, 1)
     colour = _continued(overview, overview.solid)
     if sky := sky_fill(overview, overview.canvas.box, photos, owners) if overview.sky.any() else None:
@@ -65,7 +65,7 @@ def whole_fill(
     texture = (1 - skyness) * _inside(overview.canvas, small)
     wanted = (_resampled(texture, overview.canvas, small) > 0) & grid.dilate(owners.values < 0, 2)
     patches = tuple(_patches(wanted, photos, layers, mosaic, owners))
-    feather = np.maximum(gaps * np.float32(0.5), sky.feather * skyness if sky else 0)
+    feather = sky.feather * skyness if sky else np.zeros_like(texture)
     return Fill(overview.canvas, colour, feather, sky.grain if sky else None, texture, patches)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from stitcher.compose.crop import best_rectangle, crop_box
 from stitcher.compose.overview import Overview, mosaic
-from stitcher.compose.rectify import rectifying
+from stitcher.compose.rectify import rectified
 from stitcher.compose.warped_preview import WarpedPreview
 from stitcher.geometry import projection as projections
 from stitcher.geometry.camera import Camera
@@ -81,7 +81,7 @@ def aim(alignment: Alignment, previews: Mapping[int, Preview], options: Options,
             for camera in cameras.values()
         ):
             raise StitchError("The photos look along the subject, so no flat picture holds them. Try --mode rotation.")
-        return Aim(projections.SUBJECT_PLANE, cameras, None).turned(asked @ rectifying(motion, cameras, previews))
+        return Aim(projections.SUBJECT_PLANE, rectified(motion, cameras, previews), None).turned(asked)
     if frame and not options.turns:
         return Aim(projection_of(frame), cameras, _DOWN)
     if frame:

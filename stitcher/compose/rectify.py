@@ -1,6 +1,8 @@
 """Turns a flat subject so that it faces the viewer, with its text or edges level."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import product
 
 import cv2
 import numpy as np
@@ -19,41 +21,58 @@ _BLOCK = 16  # pixels along a square that gives one direction
 _LEAST_COHERENCE = 0.5  # of its gradients: 0 if they point anywhere, 1 at a straight edge
 _FAINT = 4  # grey levels a pixel; a weaker edge counts for less
 _FEWEST_BLOCKS = 30
-_TOLERANCES = np.radians(np.geomspace(5, 1.2, 8))  # within which an edge counts as level or upright, as the fit narrows
+_TOLERANCES = np.radians(np.geomspace(4, 1.2, 12))  # within which an edge counts as level or upright, as the fit narrows
 _LEAST_AGREEMENT = 0.2  # share of the edges that must end so; chance gives 0.03
 _LEAST_GAIN = 1.08  # factor by which a turn, and then a tilt, must raise that share
 _MOST_ROLL = np.radians(25)  # edges that slope more were meant to
-_TILT_SIGMA = np.radians(20)
+_TILTS = np.radians([-24, -12, 0, 12, 24])  # from which the fit may start
+_TILT_PRICE = 0.2  # share of a start's agreement, for each radian of tilt
+_POSE_SIGMAS = np.array([0.35, 0.35, 1, 0.2, 0.2, 0.3])  # the last three make up for a wrong focal length
+_FEW, _MANY = 250, 1500  # blocks, for choosing a start and for the fit
+_INDEPENDENT = 100  # neighbouring blocks repeat each other, so all together count as this many
 _MOST_DEPTH = 3  # times the nearest corner of the photos, for the farthest
 _SAME_POSE = np.radians(0.1)  # photos that differ by less come from a stage or a screen
 
 
-def rectifying(motion: Motion, cameras: Mapping[int, Camera], previews: Mapping[int, Preview]) -> Floats:
-    """The rotation new_from_old of the world. Its origin is as far from the subject as the cameras are, so turning it
-    undoes the foreshortening too, and leaves the cameras in a form that a project can hold.
+def rectified(motion: Motion, cameras: dict[int, Camera], previews: Mapping[int, Preview]) -> dict[int, Camera]:
+    """The world's origin is a viewer in front of the subject. Moving and turning that viewer gives the homography,
+    undoes the foreshortening with it, and leaves the cameras in a form that a project can hold.
     """
     rotations = np.array([camera.rotation for camera in cameras.values()])
     if not motion.can_roll or np.abs(rotations - np.median(rotations, axis=0)).max() < _SAME_POSE:
-        return np.eye(3)
+        return cameras
     ids = sorted(cameras)[:: -(-len(cameras) // _MOST_PHOTOS)]
     found = [_edges(previews[view].grey, cameras[view]) for view in ids]
     lines, weights = map(np.concatenate, zip(*found, strict=True))
     if len(lines) < _FEWEST_BLOCKS:
-        return np.eye(3)
+        return cameras
+    corners = np.vstack([camera.world_from_photo(camera.lens.outline(1)) for camera in cameras.values()])
+    best, rolls = np.zeros(6), np.linspace(-_MOST_ROLL, _MOST_ROLL, 11)
+    for tilts, free in (([0], [2]), (_TILTS, list(range(6))))[: 1 + (motion is Motion.PERSPECTIVE)]:
+        starts, some = np.array(list(product(tilts, tilts, rolls, [0], [0], [0]))), np.s_[:: len(lines) // _FEW + 1]
+        scores = _agreement(starts, lines[some], weights[some], _TOLERANCES[0])
+        start = starts[(scores * (1 - _TILT_PRICE * np.hypot(*starts.T[:2]))).argmax()]
+        pose = _fitted(lines[:: len(lines) // _MANY + 1], weights[:: len(lines) // _MANY + 1], start, free)
+        depths = corners / corners[:, 2:] @ _homography(pose)[2]
+        before, after = _agreement(np.array([best, pose]), lines, weights, _TOLERANCES[-1])
+        print("   DBG",len(lines),round(weights.sum()),before.round(3),after.round(3),np.degrees(start[:3]).round(),np.degrees(pose[:3]).round(1),pose[3:].round(2))
+        is_mild = depths.max() < _MOST_DEPTH * depths.min() and abs(pose[2]) < _MOST_ROLL
+        best = pose if is_mild and after > max(_LEAST_AGREEMENT, _LEAST_GAIN * before) else best
+    return {view: _seen_from(camera, best) for view, camera in cameras.items()} if best.any() else cameras
 
-    def agreement(rotation: Floats, tolerance: float = _TOLERANCES[-1]) -> float:
-        return float(np.average(_inliers(_slopes(lines @ rotation.T), tolerance), weights=weights))
 
-    rolls = rotation_about(np.outer(np.linspace(-_MOST_ROLL, _MOST_ROLL, 21), (0, 0, 1)))
-    start = max(rolls, key=lambda roll: agreement(roll, _TOLERANCES[2]))
-    best, corners = np.eye(3), np.vstack([each.world_from_photo(each.lens.outline(1)) for each in cameras.values()])
-    for axes in ([2], [0, 1, 2]) if motion is Motion.PERSPECTIVE else ([2],):
-        rotation = _fitted(lines, weights, start, axes)
-        depths = corners / corners[:, 2:] @ rotation[2]
-        is_mild = depths.max() < _MOST_DEPTH * depths.min() and abs(rotation[1, 0]) < np.sin(_MOST_ROLL)
-        if is_mild and agreement(rotation) > max(_LEAST_AGREEMENT, _LEAST_GAIN * agreement(best)):
-            best = rotation
-    return best
+def _homography(poses: Floats) -> Floats:
+    """new_from_old (..., 3, 3) for poses (..., 6): a rotation vector, a shift in x and y, and the log of a zoom."""
+    moved = np.zeros((*poses.shape[:-1], 3, 3))
+    moved[..., 0, 0] = moved[..., 1, 1] = np.exp(poses[..., 5])
+    moved[..., :2, 2], moved[..., 2, 2] = poses[..., 3:5], 1
+    return np.asarray(rotation_about(poses[..., :3]) @ moved)
+
+
+def _seen_from(camera: Camera, pose: Floats) -> Camera:
+    """For a camera whose plane is z = 1."""
+    position = (camera.position - camera.normal) * np.exp(pose[5]) + (*pose[3:5], 1)
+    return replace(camera, position=position).in_world(rotation_about(pose[:3]))
 
 
 def _edges(grey: Raster, camera: Camera) -> tuple[Floats, Floats]:
@@ -79,26 +98,25 @@ def _edges(grey: Raster, camera: Camera) -> tuple[Floats, Floats]:
     return unit(np.cross(start, end)), coherence[used] ** 2
 
 
-def _slopes(lines: Floats) -> Floats:
-    """Radians from the nearest of level and upright."""
-    return (np.arctan2(lines[:, 1], lines[:, 0]) + np.pi / 4) % (np.pi / 2) - np.pi / 4
+def _slopes(poses: Floats, lines: Floats) -> Floats:
+    """For each pose and line, the radians from the nearest of level and upright."""
+    moved = (lines @ np.linalg.inv(_homography(poses))).astype(np.float32)
+    quarters = np.arctan2(moved[..., 1], moved[..., 0]) * (2 / np.pi)
+    return np.asarray((quarters - np.rint(quarters)) * (np.pi / 2))
 
 
-def _inliers(slopes: Floats, tolerance: float) -> Floats:
-    return np.exp(-((slopes / tolerance) ** 2) / 2)
+def _agreement(poses: Floats, lines: Floats, weights: Floats, tolerance: float) -> Floats:
+    """For each pose, the share of the lines that are level or upright."""
+    return np.asarray(np.exp(-np.square(_slopes(poses, lines) / float(tolerance)) / 2) @ weights / weights.sum())
 
 
-def _fitted(lines: Floats, weights: Floats, rotation: Floats, axes: list[int]) -> Floats:
-    """Reweighted least squares on the slopes, turning about some of the axes."""
-    for tolerance in np.repeat(_TOLERANCES, 2):
-        turned = lines @ rotation.T
-        x, y, z = turned.T
-        slopes, length2 = _slopes(turned), x * x + y * y
-        jacobian = np.column_stack([-x * z / length2, -y * z / length2, np.ones_like(x)])[:, axes]
-        # Neighbouring blocks repeat each other, so all together count as a few.
-        weighted = jacobian.T * (weights * _inliers(slopes, tolerance) * _FEWEST_BLOCKS / weights.sum() / tolerance**2)
-        prior, tilt = np.array([1, 1, 1e-3])[axes] / _TILT_SIGMA**2, np.array([rotation[2, 1], -rotation[2, 0], 0])
-        step = np.zeros(3)
-        step[axes] = -np.linalg.solve(weighted @ jacobian + np.diag(prior), weighted @ slopes + prior * tilt[axes])
-        rotation = rotation_about(step) @ rotation
-    return rotation
+def _fitted(lines: Floats, weights: Floats, pose: Floats, free: list[int]) -> Floats:
+    """Reweighted least squares on the slopes, under a tolerance that narrows."""
+    nudge, axes, prior = 1e-3, np.eye(6)[free], _POSE_SIGMAS[free] ** -2
+    for tolerance in _TOLERANCES:
+        slopes = _slopes(pose + nudge * np.vstack([np.zeros(6), axes]), lines)
+        jacobian, inliers = (slopes[1:] - slopes[0]) / nudge, np.exp(-((slopes[0] / tolerance) ** 2) / 2)
+        weighted = jacobian * (weights * inliers * _INDEPENDENT / weights.sum() / tolerance**2)
+        step = np.linalg.solve(weighted @ jacobian.T + np.diag(prior), weighted @ slopes[0] + prior * pose[free])
+        pose = pose - step @ axes
+    return pose

@@ -21,7 +21,7 @@ BURNT = 248 / 255  # share of white from which a pixel is taken to be burnt out
 # specks of white to its gain; the gentle one draws no rim around a burnt-out sky.
 _FALL, _GENTLE_FALL = 5, 1.5
 _UNSEEN_LIFT = 0.25  # levels of an integer type; less is lost in the rounding
-_DEPTHS = {"B": cv2.CV_8U, "H": cv2.CV_16U, "f": cv2.CV_32F}  # OpenCV's, by numpy's type code
+DEPTHS = {"B": cv2.CV_8U, "H": cv2.CV_16U, "f": cv2.CV_32F}  # OpenCV's, by numpy's type code
 _Enlarger = Callable[[Floats], Floats]
 
 
@@ -70,7 +70,7 @@ class Tone:
 
     def _scale(self, pixels: Pixels, gain: Floats, lift: Floats | None, enlarged: _Enlarger) -> None:
         """With one rounding."""
-        depth = _DEPTHS[pixels.dtype.char]
+        depth = DEPTHS[pixels.dtype.char]
         operation: Callable[..., Floats]
         if self.shoulder:  # `factor_at` is 1 / (1 + (1 / gain − 1) · (1 − shoulder · v))
             operation, operand = cv2.divide, enlarged(1 / gain - 1)

@@ -31,9 +31,9 @@ class Options:
     projection: str = "auto"
     crop: bool | None = None  # None: unless the subject is flat, or every gap is filled
     fill: bool | None = None  # None: only plain sky, and only for a crop
-    yaw: float = 0  # degrees by which the view turns right,
-    pitch: float = 0  # then up,
-    roll: float = 0  # then clockwise
+    yaw: float = 0.0  # degrees by which the view turns right,
+    pitch: float = 0.0  # then up,
+    roll: float = 0.0  # then clockwise
     max_megapixels: float | None = None
     detector: str = "sift"
     ratio: float = 0.8  # Lowe's value: keeps 95% of true matches and drops 90% of false ones

@@ -12,7 +12,7 @@ from stitcher.geometry.canvas import Canvas
 from stitcher.image import grid
 from stitcher.image.filters import reduced
 from stitcher.image.raster import Raster
-from stitcher.image.tone import scale, white_of
+from stitcher.image.tone import DEPTHS, white_of
 from stitcher.model.plan import Fill, Grain
 from stitcher.render.blend import mixed
 from stitcher.render.warp import Reader
@@ -51,7 +51,7 @@ class Filler:
         if self.grain is not None:
             rows, columns = np.arange(box.top, box.bottom), np.arange(box.left, box.right)
             made += _channels(self.grain, group).take(rows, 0, mode="wrap").take(columns, 1, mode="wrap")
-        made = _as_type(made, unit, pixels)
+        made = cv2.addWeighted(made, unit, made, 0, 0, dtype=DEPTHS[pixels.dtype.char])
         if fill.texture is not None:
             quilt = np.zeros_like(pixels)
             share = patches(quilt)[part] * self._enlarged(fill.texture, box)
@@ -74,12 +74,6 @@ class Filler:
 
 def _channels(field: Floats, group: int | slice) -> Floats:
     return field[..., group if isinstance(group, slice) else min(group, field.shape[2] - 1)]
-
-
-def _as_type(levels: Floats, unit: float, like: Pixels) -> Pixels:
-    pixels = np.ones(levels.shape, like.dtype)
-    scale(pixels, levels if unit == 1 else levels * np.float32(unit))  # rounds and clips
-    return pixels
 
 
 def _grain(grain: Grain, canvas: Canvas, read: Reader) -> Floats | None:
