@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from stitcher.align.lines import Lines
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.rotation import rotation_about, unit
+from stitcher.image.lines import Lines
 from stitcher.model.alignment import Pair
 from stitcher.runtime.arrays import Floats
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from stitcher.align.fit import Fit
 from stitcher.align.level import levelled, squared
-from stitcher.align.lines import Lines, straight_lines
 from stitcher.align.motion import best_motion, with_best_lens
 from stitcher.align.omissions import no_motion
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.rotation import unit
+from stitcher.image.lines import Lines, straight_lines
 from stitcher.model.alignment import Alignment, Guess, Key, Preview, Rejection
 from stitcher.model.graph import ViewGraph, hops_from, neighbours
 from stitcher.model.options import Options

@@ -89,7 +89,8 @@ def test_nothing_is_made_up_against_the_options(options):
 
 
 def test_a_ragged_picture_without_sky_is_cropped_and_not_filled():
-    panorama = stitched([photograph(sphere_world(), 25 * k, 14 * k - 20) for k in range(4)])
+    earth = World(np.uint8(sphere_world().pixels * (1, 0.7, 0.1) + (30, 0, 0)), sphere_world().locate)
+    panorama = stitched([photograph(earth, 25 * k, 14 * k - 20) for k in range(4)])
     assert seen(panorama).all() and panorama.describe()["filled"] == 0
 
 

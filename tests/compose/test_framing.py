@@ -7,8 +7,18 @@ import numpy as np
 import pytest
 
 import stitcher
+from stitcher.api.mapping import canvas_from_photo
+from stitcher.compose.plan import compose
+from stitcher.compose.rectify import rectified
+from stitcher.geometry.camera import Camera, Motion
+from stitcher.geometry.lens import Lens
+from stitcher.image.raster import Raster
+from stitcher.io.header import open_photo
+from stitcher.model.alignment import Alignment, Preview
+from stitcher.model.options import Options
+from stitcher.runtime.workers import Workers
 from tests.compose.test_finish import staggered_tiles, town
-from tests.scenes import expose, photograph, picture_world, rotation, sphere_world
+from tests.scenes import expose, flat_world, photograph, picture_world, rotation, scan, sphere_world
 from tests.truth import stitched, true_from_found
 
 
@@ -23,8 +33,10 @@ def page():
     for y in range(30, 1500, 26):
         words = " ".join("".join(rng.choice(list("abcdeghknoprstuy"), rng.integers(2, 9))) for _ in range(30))
         cv2.putText(pixels, words, (0, y), cv2.FONT_HERSHEY_SIMPLEX, 0.7, (30, 30, 30), 1, cv2.LINE_AA)
-    pixels[:, ::150] = pixels[:, 1::150] = pixels[:, 2::150] = 30  # the rules of a table
-    return picture_world(cv2.GaussianBlur(pixels, None, 0.8))
+    sheet = np.full_like(pixels, 70)  # a table
+    sheet[450:950, 500:900] = 235
+    sheet[480:920, 530:870] = pixels[480:920, 530:870]
+    return picture_world(cv2.GaussianBlur(sheet, None, 0.8))
 
 
 def shot(x, y, *angles):
@@ -56,28 +68,58 @@ def test_an_open_picture_stays_in_one_piece_however_it_is_turned(options):
 
 
 def test_a_row_that_looks_down_is_faced_since_its_crop_then_loses_less():
-    level = rotation(pitch=-35)
-    views = [expose(sphere_world(), rotation(yaw) @ level, 415, (480, 360)) for yaw in (-35, 0, 35)]
-    views += [photograph(sphere_world(), 0, -35)]
-    chosen, cylindrical = stitched(views), stitched(views, projection="cylindrical")
-    assert chosen.width * chosen.height >= cylindrical.width * cylindrical.height
+    poses = dict(enumerate(rotation(yaw) @ rotation(pitch=-35) for yaw in (-40, 0, 40)))
+    photos = {k: expose(sphere_world(), pose, 415, (480, 360)).pixels for k, pose in poses.items()}
+    previews = {
+        k: Preview(open_photo(k, each), Raster(each[..., 1].copy()), Raster(each)) for k, each in photos.items()
+    }
+    cameras = {k: Camera(Lens(480, 360, 415), pose) for k, pose in poses.items()}
+    points = np.mgrid[10:480:20, 10:360:20].reshape(2, -1).T
+
+    def kept(projection):
+        options = Options(projection=projection, fill=False)
+        plan = compose(Alignment(Motion.ROTATION, cameras, []), previews, options, Workers())
+        found = np.vstack([canvas_from_photo(points, layer, plan.canvas) for layer in plan.layers])
+        return ((found >= 0) & (found < plan.canvas.box[2:])).all(1).mean()
+
+    assert kept("auto") > 0.85 and kept("cylindrical") < 0.75
 
 
-@pytest.mark.parametrize("angles", [(0, 0, 7), (0, 15, -5), (12, -10, 10)])
-def test_a_page_is_level_and_faces_the_viewer(angles):
-    yaw, pitch, roll = angles
-    views = [shot(700, 700, *angles), shot(760, 760, yaw + 8, pitch + 2, roll + 2)]
-    panorama = stitched(views, mode="flat")
-    square = views[0].to_world([320, 240])
-    square = square[:2] / square[2] + [(0, 0), (200, 0), (200, 200), (0, 200)]
-    corners = panorama.panorama_from_photo(views[0].to_pixels(square), 0) @ (1, 1j)
+@pytest.mark.parametrize("focal", [700, 560])
+@pytest.mark.parametrize("angles", [(0, 0, 7), (0, 15, -5), (12, -10, 10), (-20, 20, 3)])
+def test_a_page_is_level_and_faces_the_viewer_even_with_a_wrong_focal_length(angles, focal):
+    """From one place, so that the matches could not tell how the page lies."""
+    x, y, z = rotation(*angles)[2]
+    views = [shot(700 - 700 * x / z, 700 - 700 * y / z, *angles[:2], angles[2] + roll) for roll in (0, 20)]
+    cameras = {k: Camera(Lens(640, 480, focal), rotation(roll=20 * k)) for k in (0, 1)}
+    previews = {k: Preview(None, Raster(view.pixels[..., 1].copy()), None) for k, view in enumerate(views)}
+    camera = rectified(Motion.PERSPECTIVE, cameras, previews)[0]
+    points = camera.world_from_photo(views[0].to_pixels([(550, 550), (850, 550), (850, 850), (550, 850)]))
+    corners = points[:, :2] / points[:, 2:] @ (1, 1j)
     sides = (np.roll(corners, -1) - corners) / 1j ** np.arange(4)
     assert np.abs(np.degrees(np.angle(sides))).max() < 0.6
     assert np.ptp(np.abs(sides)) < 0.04 * np.abs(sides).mean()
 
 
+def test_a_levelled_page_is_saved_as_it_is_shown(tmp_path):
+    views, names = [shot(640, 640, 0, 0, 8), shot(740, 740, 0, 0, 12)], [tmp_path / "a.png", tmp_path / "b.png"]
+    for name, view in zip(names, views, strict=True):
+        cv2.imwrite(str(name), view.pixels)
+    first, line = stitcher.stitch(names, mode="flat"), views[0].to_pixels([(550, 700), (850, 700)])
+    ends = first.panorama_from_photo(line, 0)
+    assert abs(np.degrees(np.angle(np.diff(ends @ (1, 1j))[0]))) < 0.5
+    first.save_project(tmp_path / "page.pto")
+    assert np.allclose(stitcher.stitch(tmp_path / "page.pto").panorama_from_photo(line, 0), ends, atol=0.2)
+
+
+def test_a_subject_without_straight_edges_stays_as_it_was_shot():
+    views = [scan(flat_world(), (500 + 250 * k, 500), turn=4 * k) for k in range(3)]
+    ends = stitched(views).panorama_from_photo([(0, 0), (400, 0)], 1) @ (1, 1j)
+    assert np.degrees(np.angle(ends[1] - ends[0])) == pytest.approx(0, abs=0.1)
+
+
 def test_tiles_keep_their_pixel_axes_unless_rolled():
-    views = [shot(x, 700, 0, 0, 7) for x in (600, 900)]
+    views = [shot(x, 700, 0, 0, 7) for x in (600, 800)]
     for roll in (0, 90):
         ends = stitched(views, roll=roll, mode="flat").panorama_from_photo([(0, 0), (400, 0)], 0) @ (1, 1j)
         assert np.degrees(np.angle(ends[1] - ends[0])) == pytest.approx(-roll, abs=0.05)
