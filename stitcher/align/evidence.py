@@ -25,7 +25,7 @@ from stitcher.model.priors import metres
 from stitcher.runtime.arrays import Floats
 
 # Of the diagonal: the least and the most that a link's error counts as, and the step from which it counts at all.
-_LEAST_ERROR, _MOST_ERROR, _LEAST_STEP = 1.5e-4, 0.03, 0.04
+_LEAST_ERROR, _MOST_ERROR, _LEAST_STEP = 1.5e-4, 0.3, 0.04
 _LEAST_PIXELS = 0.12
 # Of the diagonal: how well a stage or a motorised head repeats a step, and the error that its optics repeat with it.
 _MACHINE_STEP, _MACHINE_ERROR = 0.008, 0.001
@@ -75,9 +75,16 @@ class Clues:
         return cls(float(odds), float(np.percentile(np.concatenate(off), 70)), _regularity(graph) > 2 * _UNUSUAL)
 
 
-def cost(fit: Fit, clues: Clues) -> float:
+def likeliest(fits: Sequence[Fit], clues: Clues) -> Fit:
+    """A stage's optics repeat their error at each step. That is no cause to let its tiles tilt, turn or grow."""
+    best = min(fits, key=lambda fit: cost(fit, clues))
+    if clues.is_machine and best.bundle.motion.is_flat:
+        return min((fit for fit in fits if fit.bundle.motion.is_flat), key=lambda fit: cost(fit, clues, _MACHINE_ERROR))
+    return best
+
+
+def cost(fit: Fit, clues: Clues, least: float = _LEAST_ERROR) -> float:
     bundle, near, views = fit.bundle, fit.bundle.only(fit.within_reach), fit.kit.photos
-    least = _MACHINE_ERROR if clues.is_machine else _LEAST_ERROR
     has_exif = any(view.focal_hint for view in views)
     *shares, usual_error = _HABITS[bundle.motion]
     rarity = _surprise((fit.error / fit.diagonal / usual_error) ** 2) - np.log(shares[not has_exif])

@@ -26,10 +26,7 @@ def best_motion(graph: ViewGraph, previews: Mapping[int, Preview], mode: str) ->
         part = list(hops_from(max(linked, key=lambda photo: len(linked[photo])), linked))[:_MOST_JUDGED]
         mode = best_motion(graph.among(part), previews, mode).bundle.motion.mode
     fits = list(explanations(graph, mode))
-    if len(fits) == 1:
-        return fits[0]
-    clues = evidence.Clues.of(graph, previews)
-    return min(fits, key=lambda fit: evidence.cost(fit, clues))
+    return fits[0] if len(fits) == 1 else evidence.likeliest(fits, evidence.Clues.of(graph, previews))
 
 
 def explanations(graph: ViewGraph, mode: str) -> Iterator[Fit]:

@@ -16,7 +16,7 @@ from stitcher.geometry.camera import Camera
 from stitcher.geometry.rotation import unit
 from stitcher.image.lines import Lines, straight_lines
 from stitcher.model.alignment import Alignment, Guess, Key, Preview, Rejection
-from stitcher.model.graph import ViewGraph, hops_from, neighbours
+from stitcher.model.graph import ViewGraph, components, first_of_each, hops_from, neighbours
 from stitcher.model.options import Options
 from stitcher.runtime.arrays import Floats
 from stitcher.runtime.workers import Workers
@@ -88,8 +88,13 @@ def _fitted(
 def _without_false_links(graph: ViewGraph, fit: Fit) -> ViewGraph:
     errors = fit.link_errors
     limit = max(_FALSE_ERROR * fit.diagonal, _FALSE_FACTOR * np.median(errors[fit.within_reach]))
-    false = (link for link, error in zip(fit.links, errors, strict=True) if error > limit)
-    return graph.with_pairs(replace(link, rejection=Rejection.DISAGREES) for link in false)
+    false = {link.key: error for link, error in zip(fit.links, errors, strict=True) if error > limit}
+    group_of = first_of_each(components(fit.bundle.photos, (link for link in fit.links if link.key not in false)))
+    for a, b in sorted(false, key=false.__getitem__):  # parallax is no cause to lose a photo
+        if group_of[a] != group_of[b] and false[a, b] < 2 * _HOPELESS_ERROR * fit.diagonal:
+            group_of = {photo: group_of[a] if first == group_of[b] else first for photo, first in group_of.items()}
+            del false[a, b]
+    return graph.with_pairs(replace(graph.pairs[key], rejection=Rejection.DISAGREES) for key in false)
 
 
 def _with_loops(graph: ViewGraph, cameras: dict[int, Camera], finder: PairFinder) -> ViewGraph:

@@ -11,13 +11,12 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from stitcher.geometry.homography import transform
 from stitcher.image import grid
-from stitcher.image.filters import fitted
+from stitcher.image.filters import reduced
 from stitcher.image.raster import Raster
-from stitcher.match.pairs import pair_from_guess, with_points_as_matches
-from stitcher.match.tracking import guessed_map, homography_guess
-from stitcher.model.alignment import Matches, Pair, Preview, Rejection
+from stitcher.match.pairs import pair_from_guess, pair_from_position
+from stitcher.match.tracking import guessed_map, homography_guess, shared_points
+from stitcher.model.alignment import Pair, Preview, Rejection
 from stitcher.runtime.arrays import Floats
 
 _COARSE, _FINE = 70_000, 500_000  # pixels of a photo when all shifts are searched, and when a few are weighed
@@ -26,8 +25,9 @@ _NOTCH = 3  # times the usual power at its wavelength, above which a wave is dam
 _SAMPLE = 20  # pixels of detail that make one independent sample
 _PEAKS, _PEAK_RADIUS = 4, 8  # pixels
 _CHANCE = 25  # the evidence, in log odds, that the best of all shifts reaches between unrelated photos
+_LEAST_CORRELATION = 0.2  # of fine detail, for a shift that no patches bear out
 # Ratios of evidence between the best shift and its rival.
-_FAINT = 1.15  # it is worth tracking
+_FAINT = 1.2  # it is worth tracking
 _CLEAR = 1.4  # it wins, if its patches are found
 _SURE = 3  # it needs no second look, or no patches
 
@@ -60,15 +60,18 @@ class _Comparison:
         peaks = self._peaks(expected)
         if len(peaks) < 2:
             return None
-        (highest, first), lowest = peaks[0], peaks[-1][0]
+        (highest, evidence, first), lowest = peaks[0], peaks[-1][0]
         if incumbent and self._are_near(first, incumbent.b_from_a) and highest > _CLEAR * peaks[1][0]:
             return None
-        if highest < _CHANCE or highest > _SURE * peaks[1][0]:  # nothing repeats, so patches can decide
-            guesses = [guess for height, guess in peaks[:2] if height > max(_FAINT * lowest, highest / _SURE)]
+        chance = _CHANCE / _SURE if any(self._are_near(first, each) for each in expected) else _CHANCE
+        if not incumbent and (evidence < chance or highest > _SURE * peaks[1][0]):  # no pattern: patches decide
+            guesses = [guess for height, _, guess in peaks[:2] if height > max(_FAINT * lowest, highest / _SURE)]
             found = next(filter(None, map(self._tracked, guesses)), None)
-            if found or highest < _CHANCE:
-                return None if highest < _CHANCE and incumbent else found
-        guesses = [guess for _, guess in peaks if not (incumbent and self._are_near(guess, incumbent.b_from_a))]
+            if found or evidence < chance:
+                return found
+        if evidence < chance:
+            return None
+        guesses = [guess for *_, guess in peaks if not (incumbent and self._are_near(guess, incumbent.b_from_a))]
         rivals = [(guess, self._tracked(guess)) for guess in guesses]
         return self._winner(rivals + ([(incumbent.b_from_a, incumbent)] if incumbent else []), expected, incumbent)
 
@@ -77,42 +80,52 @@ class _Comparison:
     ) -> Pair | None:
         weighed: list[tuple[float, float, Floats, Pair | None]] = []
         for guess, pair in rivals:
-            evidence, correlation, b_from_a = self._weighed(pair.b_from_a if pair else guess)
+            evidence, score, b_from_a = self._weighed(pair.b_from_a if pair else guess)
             prior = _CLEAR if any(self._are_near(b_from_a, each) for each in expected) else 1
-            weighed.append((evidence * correlation * prior, evidence, b_from_a, pair))
+            weighed.append((score * prior, evidence, b_from_a, pair))
         weighed.sort(key=lambda each: -each[0])
         (score, evidence, b_from_a, pair), *others = weighed
         others = [other for other in others if not self._are_near(other[2], b_from_a)]
         if pair and all(score > _CLEAR * other[0] or other[3] is None for other in others):
             return pair
-        if evidence > _CHANCE and all(score > _SURE * other[0] for other in others):
-            return self._from_shift(b_from_a)
+        if (
+            evidence > _CHANCE
+            and score > _LEAST_CORRELATION * evidence
+            and all(score > _SURE * other[0] for other in others)
+        ):
+            return pair_from_position(self.a, self.b, homography_guess(b_from_a), "correlation", fewest=0)
         tracked = [each[3] for each in weighed if each[3]]
         return replace(incumbent or tracked[0], rejection=Rejection.AMBIGUOUS) if len(tracked) > 1 else None
 
-    def _peaks(self, expected: Sequence[Floats]) -> list[tuple[float, Floats]]:
-        """The best few b_from_a, each with its evidence."""
+    def _peaks(self, expected: Sequence[Floats]) -> list[tuple[float, float, Floats]]:
+        """The best few b_from_a, each after its score and its evidence."""
         a, b = self._coarse
         warps = [each for each in expected if not self._is_shift(each)]
-        peaks: list[tuple[float, Floats]] = []
+        peaks: list[tuple[float, float, Floats]] = []
         for rough in (*warps, np.eye(3)):
             box, in_b = guessed_map(a, b, homography_guess(rough), a.box.grown(max(a.pixels.shape)))
             if not box.area:
                 continue
-            evidence = _evidence(*_sums(a.pixels, grid.sample(b.pixels, in_b) * grid.within(in_b, b.box)))[0]
+            evidence, scores = _evidence(*_sums(a.pixels, grid.sample(b.pixels, in_b) * grid.within(in_b, b.box)))
             for _ in range(_PEAKS + 1):
-                _, height, _, place = cv2.minMaxLoc(evidence)
-                cv2.circle(evidence, place, _PEAK_RADIUS, 0.0, cv2.FILLED)
-                peaks.append((height, rough @ _shift((np.add(place, box[:2]) - a.pixels.shape[::-1]) * a.step)))
-        distinct: list[tuple[float, Floats]] = []
-        for height, guess in sorted(peaks, key=lambda peak: -peak[0]):
+                _, height, _, place = cv2.minMaxLoc(scores)
+                cv2.circle(scores, place, _PEAK_RADIUS, 0.0, cv2.FILLED)
+                peaks.append(
+                    (
+                        height,
+                        evidence[place[::-1]],
+                        rough @ _shift((np.add(place, box[:2]) - a.pixels.shape[::-1]) * a.step),
+                    )
+                )
+        distinct: list[tuple[float, float, Floats]] = []
+        for peak in sorted(peaks, key=lambda peak: -peak[0]):
             # Dust, shading and scale bars agree where nothing has moved.
-            if not any(self._are_near(guess, other) for other in (np.eye(3), *(each for _, each in distinct))):
-                distinct.append((height, guess))
+            if not any(self._are_near(peak[2], other) for other in (np.eye(3), *(each[2] for each in distinct))):
+                distinct.append(peak)
         return distinct[:_PEAKS]
 
     def _weighed(self, b_from_a: Floats) -> tuple[float, float, Floats]:
-        """The evidence of fine detail for a position; its correlation; and the position, to a fraction of a pixel."""
+        """The evidence of fine detail for a position; its score; and the position, to a fraction of a pixel."""
         a, b = self._fine
         box, in_b = guessed_map(a, b, homography_guess(b_from_a), a.box)
         if not box.area:
@@ -122,52 +135,33 @@ class _Comparison:
         products = cv2.matchTemplate(np.pad(moving, reach + 1), fixed, cv2.TM_CCORR)
         _, product, _, (x, y) = cv2.minMaxLoc(products[1:-1, 1:-1])
         offset = np.add((x, y), [_summit(products[y + 1, x : x + 3]), _summit(products[y : y + 3, x + 1])]) - reach
-        evidence, correlation = _evidence(np.array(product), np.array(np.vdot(fixed, fixed) + np.vdot(moving, moving)))
-        return float(evidence), float(correlation), b_from_a @ _shift(offset * a.step)
+        evidence, score = _evidence(np.array(product), np.array(np.vdot(fixed, fixed) + np.vdot(moving, moving)))
+        return float(evidence), float(score), b_from_a @ _shift(offset * a.step)
 
     def _tracked(self, guess: Floats) -> Pair | None:
         return pair_from_guess(self.a, self.b, homography_guess(guess), "correlation", self.seed)
 
-    def _from_shift(self, b_from_a: Floats) -> Pair | None:
-        """Too few patches can be tracked, so the points are those that the position implies."""
-        in_a = self._shared(b_from_a)
-        points = Matches(in_a, transform(b_from_a, in_a))
-        pair = Pair(self.a.view.id, self.b.view.id, found_by="correlation", points=points, b_from_a=b_from_a)
-        return with_points_as_matches(pair, self.b)
-
-    def _shared(self, b_from_a: Floats) -> Floats:
-        """Some points (n, 2) of a that b shows too, spread over the overlap."""
-        a, b = self._coarse
-        box, in_b = guessed_map(a, b, homography_guess(b_from_a), a.box)
-        seen = grid.bounds(grid.within(in_b, b.box)).moved(box.left, box.top) if box.area else box
-        return a.to_photo(np.mgrid[seen.left : seen.right - 1 : 4j, seen.top : seen.bottom - 1 : 4j].reshape(2, -1).T)
-
     def _are_near(self, one: Floats, other: Floats) -> bool:
-        points = self._shared(one)
+        points = shared_points(*self._coarse, homography_guess(one))
         gaps = np.linalg.norm(homography_guess(one)(points) - homography_guess(other)(points), axis=1)
         return bool(np.median(gaps) < _PEAK_RADIUS * self._coarse[1].step)
 
     def _is_shift(self, b_from_a: Floats) -> bool:
-        points = self._shared(b_from_a)
+        points = shared_points(*self._coarse, homography_guess(b_from_a))
         return bool(np.ptp(homography_guess(b_from_a)(points) - points, axis=0).max() < 2 * self._coarse[1].step)
 
 
 def _details(a: Raster, b: Raster, pixels: int) -> tuple[Raster, Raster]:
-    """Both at one scale, without what is the very same in both frames: a scale bar or a date stamp."""
-    scale = max(a.box.area * a.step**2, b.box.area * b.step**2) / pixels
-    a, b = (fitted(each, each.box.area * each.step**2 / scale) for each in (a, b))
-    burnt_in = None
-    if a.box == b.box:
-        burnt_in = grid.dilate(grid.erode(cv2.absdiff(a.pixels, b.pixels) < 2, 2), 3)
-        burnt_in &= grid.dilate(np.abs(cv2.Laplacian(a.pixels, cv2.CV_16S)) > 30, 3)
-    return _detail(a, burnt_in), _detail(b, burnt_in)
+    """Both at one scale."""
+    step = np.sqrt(max(each.box.area * each.step**2 for each in (a, b)) / pixels)
+    return _detail(reduced(a, step / a.step)), _detail(reduced(b, step / b.step))
 
 
-def _detail(image: Raster, hidden: Floats | None) -> Raster:
+def _detail(image: Raster) -> Raster:
     grey = image.pixels.astype(np.float32)
     detail: Floats = cv2.GaussianBlur(grey, None, _BAND[0]) - cv2.GaussianBlur(grey, None, _BAND[1])  # type: ignore[call-overload]
     shown = np.ones(grey.shape, bool) if image.opaque is None else image.opaque
-    shown = grid.erode(shown if hidden is None else shown & ~hidden, 2, edge=False)  # a frame's rim is often dark
+    shown = grid.erode(shown, 2, edge=False)  # a frame's rim is often dark
     height, width = grey.shape
     padded = np.pad(detail * shown, [(0, cv2.getOptimalDFTSize(side) - side) for side in grey.shape])
     spectrum: Floats = cv2.dft(padded, flags=cv2.DFT_COMPLEX_OUTPUT)
@@ -204,9 +198,13 @@ def _sums(fixed: Floats, moving: Floats) -> tuple[Floats, Floats]:
 
 
 def _evidence(products: Floats, energies: Floats) -> tuple[Floats, Floats]:
-    """The log odds that two Gaussian signals are correlated as much as they seem; and that correlation."""
+    """The log odds that two Gaussian signals are correlated as much as they seem; and a score for rivals.
+
+    The score is the evidence times the correlation: a wide overlap with contradictions loses to a narrow one without.
+    """
     correlations = np.clip(2 * products / (energies + 6), 0, 0.98)
-    return -energies / (2 * _SAMPLE) * np.log(1 - correlations * correlations), correlations
+    evidence = -energies / (2 * _SAMPLE) * np.log(1 - correlations * correlations)
+    return evidence, evidence * correlations
 
 
 def _summit(three: Floats) -> float:

@@ -11,7 +11,13 @@ from stitcher.match import candidates
 from stitcher.match.correlation import against_rivals, pair_from_correlation
 from stitcher.match.features import THOROUGH, Features, detect
 from stitcher.match.fisheye import fisheye_lenses, within_circle
-from stitcher.match.pairs import FEWEST_POINTS, pair_from_guess, pair_from_matches, pair_from_rotation
+from stitcher.match.pairs import (
+    FEWEST_POINTS,
+    pair_from_guess,
+    pair_from_matches,
+    pair_from_position,
+    pair_from_rotation,
+)
 from stitcher.match.search import search
 from stitcher.match.tracking import homography_guess
 from stitcher.match.weak_links import without_weak_links
@@ -75,7 +81,9 @@ class Matcher:
         """With those of these pairs whose photos agree where the guess says."""
 
         def guided(key: Key) -> Pair | None:
-            return pair_from_guess(*self._both(key), guesses[key], "cameras", self._options.seed)
+            (a, b), guess = self._both(key), guesses[key]
+            pair = pair_from_guess(a, b, guess, "cameras", self._options.seed)
+            return pair or (pair_from_position(a, b, guess, "cameras", fewest=2) if self._repeats(key) else None)
 
         return graph.with_pairs(self._workers.map(guided, guesses, "Closing loops"))
 
@@ -105,7 +113,7 @@ class Matcher:
         pair = pair_from_matches(a, b, matches, seed)
         if pair.rejection and lenses and not (rotated := pair_from_rotation(a, b, matches, lenses, seed)).rejection:
             pair = rotated
-        may_be_a_period_off = not pair.rejection and any(self._quick[photo].repeats for photo in key)
+        may_be_a_period_off = not pair.rejection and self._repeats(key)
         return against_rivals(a, b, pair, seed) if may_be_a_period_off else pair
 
     def _rematched(self, graph: ViewGraph, keys: Sequence[Key]) -> list[Pair]:
@@ -123,7 +131,7 @@ class Matcher:
         usual, seed = _usual_steps(graph), self._options.seed
 
         def correlated(key: Key) -> Pair | None:
-            if not any(self._quick[photo].repeats for photo in key):
+            if not self._repeats(key):
                 for step in usual:
                     if pair := pair_from_guess(*self._both(key), homography_guess(step), "correlation", seed):
                         return pair
@@ -142,6 +150,9 @@ class Matcher:
         self._thorough.update(zip(fresh, self._workers.map(detected, fresh, "Looking harder"), strict=True))
         return {photo: self._thorough[photo] for photo in wanted}
 
+    def _repeats(self, key: Key) -> bool:
+        return any(self._quick[photo].repeats for photo in key)
+
     def _both(self, key: Key) -> tuple[Preview, Preview]:
         return self._previews[key[0]], self._previews[key[1]]
 
@@ -159,13 +170,19 @@ def _escalated(
 
 
 def _usual_steps(graph: ViewGraph) -> list[Floats]:
-    """The b_from_a by which the camera most often moved from one shot to the next, if any is known."""
-    steps = [pair for key in consecutive(graph.views) if (pair := graph.pairs.get(key)) and not pair.rejection][:200]
-    if not steps:
+    """The b_from_a by which the camera most often moved from one shot to the next; and the usual shift across that."""
+    links = graph.links[:: 1 + len(graph.links) // 200]
+    shifts = np.array([np.median(link.points.in_b - link.points.in_a, axis=0) @ (1, 1j) for link in links])
+    if not links:
         return []
-    shifts = np.array([np.median(step.points.in_b - step.points.in_a, axis=0) @ (1, 1j) for step in steps])
-    alike = np.exp(-((np.abs(shifts[:, None] - shifts) / (_SAME_STEP * graph.views[steps[0].a].diagonal)) ** 2))
-    return [steps[int((alike.sum(1) * np.log([len(step.points) for step in steps])).argmax())].b_from_a]
+    reach, steps = _SAME_STEP * graph.views[links[0].a].diagonal, set(consecutive(graph.views))
+    trust = np.exp(-((np.abs(shifts[:, None] - shifts) / reach) ** 2)).sum(1) * np.log(
+        [len(link.points) for link in links]
+    )
+    first = int((trust * [1 + 9 * (link.key in steps) for link in links]).argmax())
+    is_across = np.abs((shifts * shifts[first].conj()).real) < reach * np.abs(shifts[first])
+    across = [links[int((trust * is_across).argmax())].b_from_a] if is_across.any() else []
+    return [links[first].b_from_a, *across]
 
 
 def _likely_lenses(a: View, b: View) -> list[tuple[Lens, Lens]]:

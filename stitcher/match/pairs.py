@@ -14,7 +14,7 @@ import numpy as np
 from stitcher.geometry.homography import find_homography, fit_homography, is_plausible, transfer_errors, transform
 from stitcher.geometry.lens import Lens
 from stitcher.geometry.rotation import find_rotation
-from stitcher.match.tracking import homography_guess, track
+from stitcher.match.tracking import homography_guess, shared_points, track
 from stitcher.model.alignment import Guess, Matches, Pair, Preview, Rejection
 from stitcher.runtime.arrays import Floats
 
@@ -111,10 +111,28 @@ def pair_from_rotation(
 def pair_from_guess(a: Preview, b: Preview, guess: Guess, found_by: str, seed: int) -> Pair | None:
     """The pair, if the photos agree near where `guess` takes a's points in b."""
     pair = measure(a, b, guess, seed).applied(Pair(a.view.id, b.view.id, found_by=found_by))
-    return pair and with_points_as_matches(pair, b)
+    return pair and _with_points_as_matches(pair, b)
 
 
-def with_points_as_matches(pair: Pair, b: Preview) -> Pair | None:
+def pair_from_position(a: Preview, b: Preview, guess: Guess, found_by: str, fewest: int) -> Pair | None:
+    """For a guess that is known to be close, over an overlap too sparse for a fit of its own, as a few dots are.
+
+    The `fewest` patches must agree on a shift, and most of all that are tried. The points are those that it implies.
+    """
+    tracks = track(a.grey, b.grey, guess)
+    offsets = tracks.found.in_b - guess(tracks.found.in_a)
+    shift = np.median(offsets, axis=0) if len(offsets) else np.zeros(2)
+    agreeing = (np.linalg.norm(offsets - shift, axis=1) < b.grey.step).sum()
+    is_borne_out = 2 * agreeing > len(tracks.tried) and np.linalg.norm(shift) < _THRESHOLD * b.view.diagonal
+    if fewest and not (is_borne_out and agreeing >= fewest):
+        return None
+    in_a = shared_points(a.grey, b.grey, guess)
+    points = Matches(in_a, guess(in_a) + shift * is_borne_out)
+    b_from_a = fit_homography(points.in_a, points.in_b)
+    return _with_points_as_matches(Pair(a.view.id, b.view.id, found_by=found_by, points=points, b_from_a=b_from_a), b)
+
+
+def _with_points_as_matches(pair: Pair, b: Preview) -> Pair | None:
     pair, threshold = replace(pair, matches=pair.points), _THRESHOLD * b.view.diagonal
     inliers = transfer_errors(pair.b_from_a, pair.points.in_a, pair.points.in_b) < threshold
     return _cross_checked(replace(pair, inliers=inliers), threshold) if inliers.sum() >= 4 else None
@@ -127,7 +145,10 @@ def _weighed(b: Preview, pair: Pair, measurement: Measurement, threshold: float,
     inliers, count = pair.matches[pair.inliers], len(pair.matches)
     support, chance = _distinct(inliers, threshold), math.pi * threshold**2 / b.view.box.area
     ways = math.log(math.comb(count, support) * math.comb(support, sample_size))
-    if -(support - sample_size) * math.log(chance) - ways > _LEAST_EVIDENCE + _LOST_PATCH * len(measurement.tried):
+    has_moved = np.median(np.linalg.norm(inliers.in_b - inliers.in_a, axis=1)) > _PARALLAX * b.view.diagonal
+    if has_moved and -(support - sample_size) * math.log(chance) - ways > _LEAST_EVIDENCE + _LOST_PATCH * len(
+        measurement.tried
+    ):
         return measurement.with_points(pair, inliers)
     return replace(pair, rejection=Rejection.DIFFER)
 

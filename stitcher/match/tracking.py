@@ -74,6 +74,13 @@ def guessed_map(a: Raster, b: Raster, guess: Guess, region: Box) -> tuple[Box, F
     return box, grid.enlarge(coarse, cells, _CELL, box) if box.area else np.zeros((0, 0, 2), np.float32)
 
 
+def shared_points(a: Raster, b: Raster, guess: Guess) -> Floats:
+    """Some points (16, 2) of photo a, spread over the box around what b shows too."""
+    box, in_b = guessed_map(a, b, guess, a.box)
+    seen = grid.bounds(grid.within(in_b, b.box)).moved(box.left, box.top) if box.area else box
+    return a.to_photo(np.mgrid[seen.left : seen.right - 1 : 4j, seen.top : seen.bottom - 1 : 4j].reshape(2, -1).T)
+
+
 def _coarse_map(a: Raster, b: Raster, guess: Guess, region: Box) -> tuple[Box, Box, Floats]:
     cells = grid.cells_around(region, _CELL)
     coarse = b.from_photo(guess(a.to_photo(grid.cell_points(cells, _CELL)))).astype(np.float32)
