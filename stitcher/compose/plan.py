@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from stitcher.compose import local_warp, seam_correction
+from stitcher.compose import seam_correction
 from stitcher.compose.exposure import fit_exposures
 from stitcher.compose.finish import Draft, finished
 from stitcher.compose.framing import aim, canvas_of_at_most, canvas_within
 from stitcher.compose.gain_compression import GainCompression, Levels, gain_field, tones_of
-from stitcher.compose.seams import Coverage, find_seams, parallax_test
-from stitcher.compose.warped_preview import Overlap, WarpedPreview, covered_by, overlaps_of
-from stitcher.geometry.box import Box
+from stitcher.compose.local_warp import close_parallax, parallax_test
+from stitcher.compose.seams import Coverage, find_seams, most_central
+from stitcher.compose.warped_preview import Overlap, WarpedPreview, overlaps_of
 from stitcher.geometry.camera import Camera
 from stitcher.geometry.canvas import Canvas
 from stitcher.image.filters import values_at
@@ -21,7 +21,6 @@ from stitcher.image.raster import Raster
 from stitcher.model.alignment import Alignment, Preview
 from stitcher.model.options import Options
 from stitcher.model.plan import Layer, Plan
-from stitcher.runtime.arrays import Mask
 from stitcher.runtime.workers import Workers
 
 _CELL_AREA = 40  # photo pixels, within the bounds below
@@ -74,20 +73,18 @@ def compose(
         return gain
 
     gains = dict(zip(warped, workers.map(evened, drawn), strict=True))
-    has_parallax = parallax_test(alignment, steps)
-    seams = find_seams(warped, overlaps, small, lambda overlap: options.local_warp and has_parallax(overlap), workers)
 
-    def displaced(photo: WarpedPreview) -> tuple[Raster | None, tuple[Box, Mask]]:
-        field = local_warp.displacement(photo, seams.sides[photo.id])
-        covered = (
-            covered_by(previews[photo.id].grey, photo.camera, photo.points + values_at(field, photo.points))
-            if field
-            else photo.covered
-        )
-        return field, (photo.box, covered)
+    def displaced(photo: WarpedPreview, field: Raster) -> WarpedPreview:
+        photo = photo.displaced(previews[photo.id], field)
+        tones[photo.id].expose(photo.colour, values_at(gains[photo.id], photo.points))
+        return photo
 
-    moved = dict(zip(warped, workers.map(displaced, drawn), strict=True))
-    coverage = Coverage(seams.owners, seams.plain, {view: covered for view, (_, covered) in moved.items()})
+    owners, fields = most_central(drawn, small), dict[int, Raster]()
+    if options.local_warp:
+        has_parallax = parallax_test(alignment, steps)
+        fields, warped = close_parallax(warped, overlaps, owners, previews, has_parallax, displaced, workers)
+    seams = find_seams(warped, overlaps, most_central(warped.values(), small, owners) if fields else owners, workers)
+    coverage = Coverage(seams.owners, seams.plain, {view: (each.box, each.covered) for view, each in warped.items()})
 
     def layer(id: int) -> Layer:
         cells, weight, fringe = coverage.weights(id)
@@ -101,7 +98,7 @@ def compose(
             gain=gains[id],
             tone=tones[id],
             touch_up=seam_correction.touch_up(warped[id], seams.sides[id], exposures[id].shoulder),
-            displacement=moved[id][0],
+            displacement=fields.get(id),
         )
 
     layers = dict(zip(warped, workers.map(layer, warped), strict=True))

@@ -19,7 +19,6 @@ _FIELD_CELLS = 128  # along the diagonal
 _LEVELS = (3, 3, 2, 1, 0)  # see `spread`
 _COLOUR_WINDOW = (5, 5)  # cells
 _NEARLY_BURNT = 0.08  # share of white, below what is burnt out, in which a value can hardly be lowered
-_LEAST_TRUST = 0.1  # in flow that was only filled in from around
 _SIGMA = 1.5  # of the blur, in cells of each level of the pyramid
 
 
@@ -30,8 +29,6 @@ class SeamSide:
     places: Floats  # (n, 2) in the photo
     colours: Floats  # (n, 2, channels): the local mean in this photo, and in the other
     colour_trust: Floats  # (n,), in photo pixels of seam
-    shifts: Floats  # (n, 2) in photo pixels
-    shift_trust: Floats
     differences: Floats  # (n,) grey levels of detail that no field will close
 
 
@@ -49,13 +46,9 @@ def sides_of(a: WarpedPreview, b: WarpedPreview, labels: Integers, comparison: C
     if not len(at[0]):
         return {}
     cells = np.column_stack(at[::-1]).astype(np.float32)
-    flow, flow_trust = np.zeros_like(cells), np.ones(len(cells))
-    if comparison.flow:
-        flow, flow_trust = comparison.flow.shifts[at], comparison.flow.trust[at] + _LEAST_TRUST
     trust = (1 - comparison.changed[at]) * cell / 2  # a seam is two cells wide
-    ends = ((a, cells - flow / 2), (b, cells + flow / 2))
-    broad_a, broad_b = (_local_mean(photo.colour, shared, seen) for photo, seen in ends)
-    fine_a, fine_b = (grid.sample(photo.colour, seen).reshape(len(cells), -1) for photo, seen in ends)
+    broad_a, broad_b = (_local_mean(photo.colour, shared, cells) for photo in (a, b))
+    fine_a, fine_b = (photo.colour[at].reshape(len(cells), -1) for photo in (a, b))
     differences = np.abs(fine_a - broad_a - (fine_b - broad_b)).mean(1)
     colours = np.stack([broad_a, broad_b], 1)
     # A difference with no detail in it is a step in tone, however large: it cannot be a thing that moved.
@@ -65,11 +58,9 @@ def sides_of(a: WarpedPreview, b: WarpedPreview, labels: Integers, comparison: C
             photo.points[at],
             colours[:, ::sign],
             colour_trust,
-            grid.sample(photo.points, seen) - photo.points[at],
-            flow_trust * cell / 2,
             differences,
         )
-        for (photo, seen), sign in zip(ends, (1, -1), strict=True)
+        for photo, sign in ((a, 1), (b, -1))
     }
 
 
@@ -80,8 +71,7 @@ def _local_mean(colour: Pixels, shared: Mask, cells: Floats) -> Floats:
         grid.sample(cv2.boxFilter(values, cv2.CV_32F, _COLOUR_WINDOW), cells).reshape(len(cells), -1)
         for values in (cv2.copyTo(colour, inside), inside)
     )
-    own = grid.sample(colour, cells).reshape(len(cells), -1)  # stands in where flow leads out of the overlap
-    return np.asarray((sums + own * np.float32(1e-3)) / (counts + 1e-3))
+    return np.asarray(sums / counts)
 
 
 def touch_up(photo: WarpedPreview, sides: Sequence[SeamSide], shoulder: float) -> Raster | None:

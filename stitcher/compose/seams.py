@@ -6,23 +6,21 @@ along the edge of the two photos' cells, so it is their minimum cut.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from stitcher.compose.comparison import Comparison, compare
+from stitcher.compose.comparison import compare
 from stitcher.compose.seam_correction import SeamSide, seam_between, sides_of
 from stitcher.compose.warped_preview import Overlap, WarpedPreview, WrappedGrid
 from stitcher.geometry.box import Box
 from stitcher.geometry.canvas import Canvas
 from stitcher.image import grid
-from stitcher.model.alignment import Alignment
 from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
 from stitcher.runtime.workers import Workers
 
-_VISIBLE_ERROR = 0.4  # preview pixels; a pair that fits better than this has no parallax to close
 _DETOUR = 70  # cells, about a quarter of a photo's width: how far a seam may move
 _CONTEXT = 10  # cells around what the two photos own, for the flow, and for what other seams may yet give them
 _NOBODY = -1
@@ -48,45 +46,28 @@ class Seams:
         return float(np.concatenate(differences).mean()) if differences else 0
 
 
-def parallax_test(alignment: Alignment, preview_steps: Mapping[int, float]) -> Callable[[Overlap], bool]:
-    """Where the cameras fit to a fraction of a pixel, optical flow would add only its own noise."""
-    misfits = {
-        link.key: float(np.percentile(alignment.errors(link), 95)) / preview_steps[link.b] for link in alignment.links
-    }
-    usual = float(np.median(list(misfits.values()))) if misfits else 0
-    return lambda overlap: max(usual, misfits.get((overlap.a, overlap.b), 0)) > _VISIBLE_ERROR
-
-
 def find_seams(
-    warped: dict[int, WarpedPreview],
-    overlaps: Sequence[Overlap],
-    small: Canvas,
-    wants_flow: Callable[[Overlap], bool],
-    workers: Workers,
+    warped: dict[int, WarpedPreview], overlaps: Sequence[Overlap], owners: WrappedGrid, workers: Workers
 ) -> Seams:
-    owners, plain = _most_central(warped.values(), small), WrappedGrid(small, False, bool)
-
-    def compared(overlap: Overlap, detour: int = _DETOUR) -> tuple[Overlap, Comparison] | None:
-        """On the part of the overlap in which their seam can lie: in a dense set, that is a small part."""
-        if not (seam := _seam_box(overlap, owners)).area:
-            return None
-        labels = owners.read(overlap.box)
-        theirs = grid.bounds((labels == overlap.a) | (labels == overlap.b)).moved(*overlap.box[:2])
-        part = replace(overlap, box=overlap.box & seam.grown(detour) & theirs.grown(_CONTEXT))
-        return part, compare(*part.parts(warped), wants_flow(overlap))
+    """From the seams that `owners` holds, which it changes."""
+    plain, parts = WrappedGrid(owners.canvas, False, bool), seam_regions(overlaps, owners)
+    found = workers.map(lambda part: compare(*part.parts(warped)), parts.values(), "Finding seams")
+    comparisons = dict(zip(parts.values(), found, strict=True))
+    cut(owners, warped, {part: comparison.cost for part, comparison in comparisons.items()}, workers)
 
     def measured(overlap: Overlap) -> dict[int, SeamSide]:
-        seam, found = _seam_box(overlap, owners), first.get(overlap)
-        if not (found and seam & found[0].box == seam) and not (found := compared(overlap, 2 * _CONTEXT)):
+        seam, part = _seam_box(overlap, owners), parts.get(overlap)
+        if not seam.area:
             return {}
-        part, comparison = found
+        if part and seam & part.box == seam:
+            comparison = comparisons[part]
+        else:
+            part = _region(overlap, owners, seam.grown(2 * _CONTEXT))
+            comparison = compare(*part.parts(warped))
         labels = owners.read(part.box)
         plain.write(part.box, True, comparison.plain & ((labels == part.a) | (labels == part.b)))
         return sides_of(*part.parts(warped), labels, comparison)
 
-    neighbours = _with_seams(overlaps, owners)
-    first = dict(zip(neighbours, workers.map(compared, neighbours, "Finding seams"), strict=True))
-    _cut(owners, warped, dict(filter(None, first.values())), workers)
     sides = defaultdict(list)
     for both in workers.map(measured, _with_seams(overlaps, owners)):
         for view, side in both.items():
@@ -94,14 +75,29 @@ def find_seams(
     return Seams(owners, plain, sides)
 
 
+def seam_regions(overlaps: Iterable[Overlap], owners: WrappedGrid) -> dict[Overlap, Overlap]:
+    """For each overlap with a seam, the part of it in which that can lie: in a dense set, a small part."""
+    seams = ((overlap, _seam_box(overlap, owners)) for overlap in _with_seams(overlaps, owners))
+    return {overlap: _region(overlap, owners, seam.grown(_DETOUR)) for overlap, seam in seams if seam.area}
+
+
+def _region(overlap: Overlap, owners: WrappedGrid, reach: Box) -> Overlap:
+    labels = owners.read(overlap.box)
+    theirs = grid.bounds((labels == overlap.a) | (labels == overlap.b)).moved(*overlap.box[:2])
+    return replace(overlap, box=overlap.box & reach & theirs.grown(_CONTEXT))
+
+
 def _seam_box(overlap: Overlap, owners: WrappedGrid) -> Box:
     return grid.bounds(seam_between(owners.read(overlap.box), overlap.a, overlap.b)).moved(*overlap.box[:2])
 
 
-def _most_central(warped: Iterable[WarpedPreview], canvas: Canvas) -> WrappedGrid:
+def most_central(warped: Iterable[WarpedPreview], canvas: Canvas, kept: WrappedGrid | None = None) -> WrappedGrid:
+    """The owner of each cell. One that `kept` names stays, if it covers the cell."""
     owners, best = WrappedGrid(canvas, _NOBODY, np.int32), WrappedGrid(canvas, 0, np.float32)
     for photo in warped:
         centrality = photo.centrality()
+        if kept:
+            centrality += (kept.read(photo.box) == photo.id) & photo.covered
         wins = centrality > best.read(photo.box)
         owners.write(photo.box, photo.id, wins)
         best.write(photo.box, centrality, wins)
@@ -118,19 +114,26 @@ def _with_seams(overlaps: Iterable[Overlap], owners: WrappedGrid) -> list[Overla
     return [overlap for overlap in overlaps if {(overlap.a, overlap.b), (overlap.b, overlap.a)} & touching]
 
 
-def _cut(
-    owners: WrappedGrid, warped: dict[int, WarpedPreview], comparisons: Mapping[Overlap, Comparison], workers: Workers
+def cut(
+    owners: WrappedGrid, warped: dict[int, WarpedPreview], costs: Mapping[Overlap, Floats], workers: Workers
 ) -> None:
-    def redraw(overlap: Overlap) -> None:
-        a, b = overlap.parts(warped)
-        labels = owners.read(overlap.box)
-        movable = a.covered & b.covered & ((labels == a.id) | (labels == b.id))
-        movable[:_STRIDE] = movable[-_STRIDE:] = movable[:, :_STRIDE] = movable[:, -_STRIDE:] = False
-        for_a = _redrawn(labels, a.id, b.id, movable, comparisons[overlap].cost)
-        owners.write(overlap.box, np.where(for_a, a.id, b.id), movable)
+    """Draws the seam in each overlap anew."""
 
-    for batch in _independent(list(comparisons)):
+    def redraw(overlap: Overlap) -> None:
+        labels = owners.read(overlap.box)
+        redrawn, _ = cheapest_seam(*overlap.parts(warped), labels, costs[overlap])
+        owners.write(overlap.box, redrawn, redrawn != labels)
+
+    for batch in _independent(list(costs)):
         workers.map(redraw, batch)
+
+
+def cheapest_seam(a: WarpedPreview, b: WarpedPreview, labels: Integers, cost: Floats) -> tuple[Integers, float]:
+    """The labels with the border between two photos drawn anew, and its cost."""
+    movable = a.covered & b.covered & ((labels == a.id) | (labels == b.id))
+    movable[:_STRIDE] = movable[-_STRIDE:] = movable[:, :_STRIDE] = movable[:, -_STRIDE:] = False
+    for_a, price = _redrawn(labels, a.id, b.id, movable, cost)
+    return np.where(movable, np.where(for_a, np.int32(a.id), np.int32(b.id)), labels), price
 
 
 def _independent(overlaps: Sequence[Overlap]) -> Iterator[list[Overlap]]:
@@ -149,14 +152,14 @@ def _independent(overlaps: Sequence[Overlap]) -> Iterator[list[Overlap]]:
         waiting = later
 
 
-def _redrawn(labels: Integers, a: int, b: int, movable: Mask, cost: Floats) -> Mask:
-    """Which cells should be a's rather than b's."""
+def _redrawn(labels: Integers, a: int, b: int, movable: Mask, cost: Floats) -> tuple[Mask, float]:
+    """Which cells should be a's rather than b's, and the cost of the path between them."""
     of_a: Mask = labels == a
     of_b: Mask = labels == b
     rim = ~(of_a | of_b) & grid.dilate(movable, _STRIDE)
     box = grid.bounds(movable | rim)
     if not box.area:
-        return of_a
+        return of_a, 0
 
     def nodes(cells: Floats) -> Floats:
         return cells[box.slices][::_STRIDE, ::_STRIDE]
@@ -164,10 +167,12 @@ def _redrawn(labels: Integers, a: int, b: int, movable: Mask, cost: Floats) -> M
     sliding = np.where(nodes(labels) != _NOBODY, _JUNCTION_COST * nodes(cost), _SLIDE_COST)
     cost = np.where(nodes(movable), nodes(cost), np.where(nodes(rim), sliding, _WALL)).astype(np.float32)
     seam = grid.dilate(seam_between(labels, a, b), _STRIDE)
-    paths = [_cheapest_path(cost, *ends) * _STRIDE + box[:2] for ends in _seam_ends(nodes(seam), nodes(rim))]
-    path = cv2.polylines(np.zeros(labels.shape, np.uint8), [each.astype(np.int32) for each in paths], False, (1,)) > 0
+    paths = [_cheapest_path(cost, *ends) for ends in _seam_ends(nodes(seam), nodes(rim))]
+    price = sum(float((cost[y, x] % _WALL).sum()) for x, y in map(np.transpose, paths))
+    lines = [(each * _STRIDE + box[:2]).astype(np.int32) for each in paths]
+    path = cv2.polylines(np.zeros(labels.shape, np.uint8), lines, False, (1,)) > 0
     if not path.any():
-        return of_a
+        return of_a, 0
     count, pieces = cv2.connectedComponents(((of_a | of_b) & ~path).view(np.uint8), connectivity=4)
 
     def tally(cells: Mask) -> Integers:
@@ -179,7 +184,7 @@ def _redrawn(labels: Integers, a: int, b: int, movable: Mask, cost: Floats) -> M
     to_a = np.where(needs_a != needs_b, needs_a > needs_b, tally(of_a) > tally(of_b))
     unparted = np.minimum(needs_a, needs_b) > _SLIVERS * max(min(needs_a.sum(), needs_b.sum()), 1)
     for_a = np.where(unparted.take(np.asarray(pieces)), of_a, to_a.take(np.asarray(pieces))) & ~path
-    return for_a | path & grid.dilate(for_a, 1)
+    return for_a | path & grid.dilate(for_a, 1), price
 
 
 def _seam_ends(seam: Mask, rim: Mask) -> Iterator[tuple[Integers, Integers]]:

@@ -48,6 +48,12 @@ class WarpedPreview:
         pixels = values_at(reduced(colour, camera.resolution / canvas.scale / colour.step), points)
         return cls(preview.view, camera, canvas.scale, box, points, covered_by(preview.grey, camera, points), pixels)
 
+    def displaced(self, preview: Preview, displacement: Raster) -> "WarpedPreview":
+        """The photo drawn again with a local warp, in the preview's own colours."""
+        points, colour = self.points + values_at(displacement, self.points), preview.colour
+        pixels = values_at(reduced(colour, self.cell_width / colour.step), points)
+        return replace(self, points=points, covered=covered_by(preview.grey, self.camera, points), colour=pixels)
+
     def redrawn(self, colour: Raster, canvas: Canvas, box: Box) -> "WarpedPreview":
         """The same photo on a box of a finer canvas, with no smoothing against aliasing."""
         points = photo_map(self.camera, canvas, box)
