@@ -23,8 +23,7 @@ from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats, Integers
 from stitcher.runtime.workers import Workers
 
-_SAMPLES = (60, 200)  # of each overlap: the fewest and the most
-_ALL_SAMPLES = 600_000  # of all overlaps together, within those bounds
+_MOST_SAMPLES, _FEWEST_SAMPLES = 900, 60  # of an overlap: if it is the only one, and among thousands
 _FEWEST_CELLS, _ENOUGH_CELLS = 50, 800  # of an overlap, for it to count at all, and in full
 _MOST_OVERLAPS = 8  # of each photo, the largest first
 _OVERLAPS_A_LENS = 100  # are enough to tell the curve and the shading
@@ -76,7 +75,7 @@ def fit_exposures(
     lens_of = np.array([lenses.setdefault(_lens_key(photo, is_flat), len(lenses)) for photo in warped.values()])
     channels = np.atleast_3d(next(iter(warped.values())).colour).shape[2]
     overlaps = _largest(overlaps)
-    count = int(np.clip(_ALL_SAMPLES // max(1, len(overlaps)), *_SAMPLES)) // _STRIPES * _STRIPES
+    count = int(max(_FEWEST_SAMPLES, _MOST_SAMPLES / np.cbrt(max(1, len(overlaps))))) // _STRIPES * _STRIPES
     sampled = workers.map(lambda overlap: _sample(count, *parts(overlap)), overlaps)
     ends = np.array([(index[o.a], index[o.b]) for o, samples in zip(overlaps, sampled, strict=True) if samples])
     shoulder, gains, shadings = 0.0, np.zeros((len(warped), channels)), np.zeros((len(lenses), _TERMS))

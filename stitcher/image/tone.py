@@ -4,7 +4,7 @@ A camera stores about a power of the light, less a shoulder that flattens the hi
 v = u / (1 + shoulder · u), with white at 1. A gain is a factor on u, and with no shoulder simply one on v.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -13,9 +13,6 @@ import numpy as np
 from stitcher.image.filters import grey_of
 from stitcher.runtime.arrays import Floats, Pixels
 
-# A touch-up is a gain, and lifts black as if that lay this far above zero, as a share of white. Measured in a highlight
-# and applied to a shadow, a plain difference would be haze; the other way round, a plain ratio would be a stain.
-PEDESTAL = 0.25
 BURNT = 248 / 255  # share of white from which a pixel is taken to be burnt out
 # Levels that a pixel may lose for each level that it is short of burnt out. The steep one leaves a photo that has only
 # specks of white to its gain; the gentle one draws no rim around a burnt-out sky.
@@ -48,13 +45,16 @@ class Tone:
     has_white: bool = False  # it is burnt out over more than a few specks
 
     def expose(
-        self, pixels: Pixels, gain: Floats, touch_up: Floats | None = None, enlarged: _Enlarger = np.copy
+        self, pixels: Pixels, gain: Floats, touch_up: Sequence[Floats] = (), enlarged: _Enlarger = np.copy
     ) -> None:
-        """In place. `enlarged` makes a new float32 array, of the pixels' shape, from a field such as the gain."""
+        """In place. A touch-up is a further gain and a lift of black, which the shoulder flattens as well.
+
+        `enlarged` makes a new float32 array, of the pixels' shape, from each of these fields.
+        """
         white, clips = white_of(pixels.dtype), pixels.dtype != np.float32
         total, lift = gain, None
-        if touch_up is not None:
-            total, lift = gain * touch_up, (touch_up - 1) * np.float32(PEDESTAL * white)
+        if touch_up:
+            total, lift = gain * touch_up[0], touch_up[1] * np.float32(white)
             lift = lift if np.abs(lift).max() > _UNSEEN_LIFT * clips else None
         most_lost = max(0, 1 - float(total.min())) - (0 if lift is None else min(0, float(lift.min())) / white)
         floor = self._floor(pixels, most_lost) if clips else None
@@ -70,18 +70,21 @@ class Tone:
 
     def _scale(self, pixels: Pixels, gain: Floats, lift: Floats | None, enlarged: _Enlarger) -> None:
         """With one rounding."""
-        depth = DEPTHS[pixels.dtype.char]
+        depth, added = DEPTHS[pixels.dtype.char], None if lift is None else enlarged(lift)
         operation: Callable[..., Floats]
-        if self.shoulder:  # `factor_at` is 1 / (1 + (1 / gain − 1) · (1 − shoulder · v))
+        if self.shoulder:  # `factor_at` is 1 / (1 + (1 / gain − 1) · slope)
+            slope = cv2.addWeighted(pixels, -self.shoulder / white_of(pixels.dtype), pixels, 0, 1, dtype=cv2.CV_32F)
             operation, operand = cv2.divide, enlarged(1 / gain - 1)
-            operand *= cv2.addWeighted(pixels, -self.shoulder / white_of(pixels.dtype), pixels, 0, 1, dtype=cv2.CV_32F)
+            operand *= slope
             operand += 1
+            if added is not None:
+                added *= slope
         else:
             operation, operand = cv2.multiply, enlarged(gain)
-        if lift is None:
+        if added is None:
             operation(pixels, operand, dst=pixels, dtype=depth)
         else:
-            cv2.add(operation(pixels, operand, dtype=cv2.CV_32F), enlarged(lift), dst=pixels, dtype=depth)
+            cv2.add(operation(pixels, operand, dtype=cv2.CV_32F), added, dst=pixels, dtype=depth)
 
     def _floor(self, pixels: Pixels, most_lost: float) -> Pixels | None:
         """Holds what is burnt out at white, in all channels alike. None if no pixel would meet it."""

@@ -25,6 +25,14 @@ class Exposure:
         return factor_at(self.level, gains, self.shoulder)
 
 
+@dataclass(frozen=True)
+class TouchUp:
+    """Fields that close what the exposure leaves of a step in colour at the seams."""
+
+    gain: Raster
+    lift: Raster  # shares of white that are added to black
+
+
 @dataclass(frozen=True, kw_only=True)
 class Layer:
     """One photo's part in the picture. Its smooth fields are rasters over the photo, so they need no wrap or pole."""
@@ -37,7 +45,7 @@ class Layer:
     exposure: Exposure
     gain: Raster  # the exposure after gain compression, as a field of gains
     tone: Tone
-    touch_up: Raster | None  # factors that close what is left of a step in colour; see `image.tone.PEDESTAL`
+    touch_up: TouchUp | None
     displacement: Raster | None  # photo pixels, added to where the camera puts a point
 
 

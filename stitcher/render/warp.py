@@ -47,7 +47,7 @@ class GainMap:
     step: int  # pixels along a cell of the grid
     cells: Box
     gain: Floats
-    touch_up: Floats
+    touch_up: tuple[Floats, ...]  # a gain and a lift, or nothing
     tone: Tone
 
     @classmethod
@@ -62,14 +62,14 @@ class GainMap:
             return np.dstack([values_at(field, points)] * 3) if isinstance(group, slice) else values_at(field, points)
 
         gain = sampled(layer.gain)
-        touch_up = sampled(layer.touch_up) if layer.touch_up else np.ones_like(gain)
+        touch_up = (sampled(layer.touch_up.gain), sampled(layer.touch_up.lift)) if layer.touch_up else ()
         return cls(step, cells, gain, touch_up, layer.tone)
 
     def apply(self, box: Box, pixels: Pixels) -> None:
         """In place."""
         near = grid.cells_around(box, self.step)
         cut, enlarged = near.within(self.cells), partial(grid.enlarge, cells=near, size=self.step, box=box)
-        self.tone.expose(pixels, self.gain[cut], self.touch_up[cut], enlarged)
+        self.tone.expose(pixels, self.gain[cut], [field[cut] for field in self.touch_up], enlarged)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,6 @@ def test_a_gain_multiplies_the_light_under_the_curve(gain, dtype):
 @pytest.mark.parametrize("gain", [(0.6, 0.7, 0.9), (1, 1.3, 1.8)])
 def test_neither_gain_nor_touch_up_tints_a_lamp(shoulder, level, gain):
     pixels = np.full((4, 4, 3), level, np.uint8)
-    fields = (np.full(pixels.shape, each, np.float32) for each in (gain, (0.9, 1, 1.05)))
-    Tone(shoulder, level / 255).expose(pixels, *fields)
+    gain, *touch_up = (np.full(pixels.shape, each, np.float32) for each in (gain, (0.9, 1, 1.05), (-0.02, 0, 0.01)))
+    Tone(shoulder, level / 255).expose(pixels, gain, touch_up)
     assert (pixels == 255).all()
