@@ -43,7 +43,7 @@ def sky_fill(overview: Overview, box: Box, photos: Mapping[int, WarpedPreview], 
     if not gaps.any():
         return None
     colour = _continued(overview, grid.erode(overview.sky | ~overview.solid, 1) & overview.sky)
-    feather = cv2.blur(grid.dilate(gaps, 1).astype(np.float32), (3, 3)) * (overview.sky | gaps)
+    feather = cv2.blur(grid.dilate(gaps, 1).astype(np.float32), (3, 3)) * grid.erode(overview.sky | ~overview.solid, 3)
     return Fill(overview.canvas, colour, feather, _grain(overview, gaps, photos, owners))
 
 

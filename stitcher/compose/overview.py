@@ -24,8 +24,11 @@ _CLOUD_FLECKS = 0.1  # share of a cloud that may have other colours
 _LEAST_SKY = 0.004  # share of the picture; a smaller piece is a window or a wall
 _SKY_ALONE = 0.93  # share of sky in what borders a gap, for the gap to be sky too
 SKY_WORTH, _PLAIN_WORTH, _SKYLINE_WORTH = 0.125, 0.5, 8  # where a cell full of detail is worth 1
+_THIN_TIP, _WIDEST_TIP = 4, 40  # cells along the rim
+_TAPER = 1.4  # times as wide four cells further in; such a subject ends within a few cells
 _FULL_DETAIL = 40  # grey levels across three cells
 _SKYLINE = 0.03  # of the picture's shorter side: the top of a subject, and the room that it needs above it
+_NEARBY = (41, 15)  # cells; a sky changes less across than down
 _SQUARE = np.ones((3, 3), np.uint8)
 
 
@@ -67,9 +70,12 @@ class Overview:
         at_top, at_rim = ~np.pad(self.solid, ((1, 0), (0, 0)))[:-1], ~grid.erode(self.solid, 1, edge=False)
         pieces, areas, seeds = _pieces(coloured & (self._contrast(blue) < _SKY_EDGE), at_top | at_rim & is_blue)
         sky: Mask = ((seeds > 0) & (areas > _LEAST_SKY * np.count_nonzero(self.solid))).take(pieces)
+        if not sky.any():
+            return sky
+        sky |= coloured & self._is_like(sky)  # slivers beside a subject
         sky |= coloured & grid.erode(grid.dilate(sky, 2) | ~self.solid, 2) & grid.dilate(sky, 2)  # the edges of clouds
         pieces, areas, unlike = _pieces(self.solid & ~sky, ~coloured)  # a cloud floats, and has the sky's colours
-        return sky | (unlike < _CLOUD_FLECKS * areas).take(pieces) if sky.any() else sky
+        return sky | (unlike < _CLOUD_FLECKS * areas).take(pieces)
 
     @cached_property
     def skyness(self) -> Floats:
@@ -77,9 +83,23 @@ class Overview:
         rim = self.solid & grid.dilate(~self.solid, 2)
         if not (self.sky & rim).any():
             return np.zeros(self.solid.shape, np.float32)
-        sky, both = (cv2.blur(each.astype(np.float32), (5, 5))[rim] for each in (self.sky & rim, rim))
+        clear = rim & (self.sky | self._tips())
+        sky, both = (cv2.blur(each.astype(np.float32), (5, 5))[rim] for each in (clear, rim))
         nearest = cv2.blur(np.divide(sky, both, dtype=np.float32)[grid.nearest(rim)[1]], (5, 5))
-        return np.maximum(nearest, self.spread(self.sky, rim))
+        return np.maximum(nearest, self.spread(clear, rim))
+
+    def _tips(self) -> Mask:
+        """Where the rim of a gap only grazes a subject: what is as thin as an aerial, or tapers as a gable does."""
+        subject, gaps = self.solid & ~self.sky, ~self.solid
+        contact = subject & grid.dilate(gaps, 2)
+        if not contact.any():
+            return contact
+        pieces, widths, _ = _pieces(contact, contact)
+        distances, nearest = grid.nearest(contact)
+        deeper = subject & grid.dilate(gaps, 6) & ~grid.dilate(gaps, 4) & (distances < _WIDEST_TIP / 2)
+        below = np.bincount(pieces[contact][nearest[deeper]], minlength=len(widths))
+        is_tip = (widths <= 2 * _THIN_TIP) | (widths <= 2 * _WIDEST_TIP) & (below > _TAPER * widths)
+        return contact & is_tip.take(pieces)
 
     @cached_property
     def open_sky(self) -> Mask:
@@ -94,9 +114,9 @@ class Overview:
         )
         worth = np.where(self.sky, SKY_WORTH, _PLAIN_WORTH + detail * np.float32((1 - _PLAIN_WORTH) / _FULL_DETAIL))
         reach = max(1, round(_SKYLINE * min(self.solid.shape)))
-        subject = grid.erode(self.solid & ~self.sky, 1)
+        subject = self.solid & ~self.sky
         skyline = grid.dilate(self.sky, reach) & grid.dilate(subject, reach)
-        return np.asarray(np.where(skyline, _SKYLINE_WORTH, worth) * self.solid, np.float32)
+        return np.asarray(np.where(skyline, _SKYLINE_WORTH, worth) * (self.solid | skyline & self.open_sky), np.float32)
 
     @property
     def is_grey(self) -> bool:
@@ -109,6 +129,15 @@ class Overview:
         weighted = values * (weight[..., None] if values.ndim == 3 else weight)
         padded = (cv2.copyMakeBorder(each, 0, 0, margin, margin, cv2.BORDER_WRAP) for each in (weighted, weight))
         return _push_pull(*padded)[:, margin : margin + self.canvas.width].reshape(values.shape)
+
+    def _is_like(self, known: Mask) -> Mask:
+        """Which cells have the mean colour of the known ones nearby."""
+        mask = known.view(np.uint8)
+        counts, is_like = cv2.boxFilter(mask, cv2.CV_32F, _NEARBY, normalize=False), np.ones_like(known)
+        for levels in cv2.split(self.colour)[::2]:
+            sums = cv2.boxFilter(levels * mask, cv2.CV_32F, _NEARBY, normalize=False)
+            is_like &= np.abs(sums - levels * counts) < _SKY_EDGE / 2 * counts
+        return is_like
 
     def _contrast(self, levels: Pixels) -> Pixels:
         """The range of each cell's covered neighbours."""

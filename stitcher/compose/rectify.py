@@ -16,7 +16,7 @@ from stitcher.image.raster import Raster
 from stitcher.model.alignment import Preview
 from stitcher.runtime.arrays import Floats
 
-_MOST_PHOTOS = 6  # spread over the set; more would not change the answer
+_MOST_PHOTOS = 4  # spread over the set; more would not change the answer
 _MOST_PIXELS = 250_000
 _BLOCK = 16  # pixels along a square that gives one direction
 _LEAST_COHERENCE = 0.5  # of its gradients: 0 if they point anywhere, 1 at a straight edge

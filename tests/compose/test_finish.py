@@ -8,7 +8,10 @@ import pytest
 
 import stitcher
 from stitcher.compose.crop import best_rectangle
+from stitcher.compose.overview import Overview
 from stitcher.geometry.box import Box
+from stitcher.geometry.canvas import Canvas
+from stitcher.geometry.projection import PLANAR
 from stitcher.render.tiles import as_array
 from tests.scenes import SPHERE_WIDTH, World, flat_world, photograph, scan, sphere_world
 from tests.truth import stitched, true_picture
@@ -70,6 +73,15 @@ def test_a_tower_stays_whole_and_the_sky_beside_it_is_filled():
     assert (picture[made_up, 2] > picture[made_up, 0] + 30).all()  # nothing but sky
     rim = cv2.morphologyEx(np.uint8(made_up), cv2.MORPH_GRADIENT, np.ones((5, 5))) > 0
     assert cv2.morphologyEx(picture[..., 1], cv2.MORPH_GRADIENT, np.ones((3, 3)))[rim].max() <= 4
+
+
+@pytest.mark.parametrize("slope", [2, 0], ids=["gable", "tower"])
+def test_sky_is_put_over_a_tip_that_grazes_the_edge_but_not_over_what_the_edge_cuts(slope):
+    y, x = np.mgrid[:120, :200]
+    solid, building = y >= 20, np.abs(x - 100) < 10 + slope * (y - 20)
+    colour = np.uint8(np.where(building[..., None], (120, 70, 50), (120, 160, 220)) * solid[..., None])
+    overview = Overview(Canvas(PLANAR, 200, (100, 110), 200, 120), False, colour, solid, np.array([0, 1, 0]))
+    assert overview.open_sky[15, 30] and overview.open_sky[15, 100] == bool(slope)
 
 
 def test_made_up_sky_has_the_grain_of_the_real_one():

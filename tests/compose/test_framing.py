@@ -67,6 +67,36 @@ def test_an_open_picture_stays_in_one_piece_however_it_is_turned(options):
     assert turned.sum() > 0.6 * plain.sum() and turned.mean() > 0.6
 
 
+def saved(views, folder):
+    folder.mkdir()
+    for k, view in enumerate(views):
+        cv2.imwrite(str(folder / f"{k}.png"), view.pixels[..., ::-1])
+    return folder
+
+
+def test_a_project_of_a_circle_keeps_its_canvas_under_a_yaw(tmp_path):
+    stitcher.stitch(saved(ring(), tmp_path / "ring")).save_project(tmp_path / "ring.pto")
+    plain, turned = (stitcher.stitch(tmp_path / "ring.pto", yaw=yaw).to_array() for yaw in (0, 90))
+    assert np.abs(np.float32(np.roll(plain, -plain.shape[1] // 4, axis=1)) - turned).mean() < 1
+    assert stitcher.stitch(tmp_path / "ring.pto", pitch=10).to_array(alpha=True)[..., 3].all()
+
+
+def test_a_template_in_another_projection_has_one_canvas_whatever_the_photos_show(tmp_path):
+    stitcher.stitch(saved(ring(), tmp_path / "ring")).save_project(tmp_path / "ring.pto")
+    others = [photograph(sphere_world(), 40 * k, -5, fov=70) for k in range(9)]
+    one, two = (
+        stitched(views, template=str(tmp_path / "ring.pto"), projection="mercator") for views in (ring(), others)
+    )
+    assert one.plan.canvas == two.plan.canvas
+    assert np.allclose(one.panorama_from_photo((9, 9), 0), two.panorama_from_photo((9, 9), 0))
+
+
+def test_a_batch_takes_the_options(tmp_path):
+    folder = saved(staggered_tiles(), tmp_path / "tiles")
+    (entry,) = stitcher.stitch_batch(folder, tmp_path / "out", fill=True, roll=90)["panoramas"]
+    assert entry["filled"] > 0.05 and entry["height"] > entry["width"]
+
+
 def test_a_row_that_looks_down_is_faced_since_its_crop_then_loses_less():
     poses = dict(enumerate(rotation(yaw) @ rotation(pitch=-35) for yaw in (-40, 0, 40)))
     photos = {k: expose(sphere_world(), pose, 415, (480, 360)).pixels for k, pose in poses.items()}
