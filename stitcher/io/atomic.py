@@ -78,12 +78,14 @@ def real(path: str | Path) -> Path:
 def remove_abandoned(folder: Path) -> None:
     """Removes the drafts of runs that were killed."""
     with suppress(OSError):
-        for drafts in list(folder.glob(f"{_STAGE}{'[0-9a-f]' * 12}/{_DRAFTS}")):
+        for stage in list(folder.glob(_STAGE + "[0-9a-f]" * 12)):
             with suppress(OSError, locket.LockError):
-                if not drafts.parent.is_symlink():
-                    with _lock(drafts.parent, timeout=0):
-                        pass  # Windows removes no file that is open
-                    shutil.rmtree(drafts.parent)
+                if not stage.is_symlink():
+                    with _lock(stage, timeout=0):
+                        shutil.rmtree(stage, ignore_errors=True)
+                    if os.name == "nt":  # which keeps a file while it is open
+                        (stage / _LOCK).unlink()
+                        stage.rmdir()
 
 
 def _lock(folder: Path, timeout: float | None) -> AbstractContextManager[object]:
@@ -96,14 +98,19 @@ def _lock(folder: Path, timeout: float | None) -> AbstractContextManager[object]
 @contextmanager
 def _stage(folder: Path) -> Iterator[Path]:
     remove_abandoned(folder)
-    stage = folder / f"{_STAGE}{os.urandom(6).hex()}"
-    try:
-        stage.mkdir()
-        with locked(stage):
-            (stage / _DRAFTS).mkdir()  # only now can it be taken for abandoned
-            yield stage / _DRAFTS
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
+    while True:
+        stage = folder / f"{_STAGE}{os.urandom(6).hex()}"
+        try:
+            stage.mkdir()
+            with locked(stage):
+                try:
+                    (stage / _DRAFTS).mkdir()
+                except FileNotFoundError:  # another writer took it for abandoned, just before it was locked
+                    continue
+                yield stage / _DRAFTS
+                return
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
 
 
 def _state(path: Path) -> tuple[int, int, int] | None:

@@ -122,7 +122,7 @@ def test_no_tiles_or_page_replace_an_input_of_another_job(name, options):
     assert name in failure["reason"] and stray.read_bytes() == before
 
 
-@pytest.mark.parametrize("length", [10])
+@pytest.mark.parametrize("length", [5000, 10], ids=["headers", "nothing"])
 def test_a_folder_in_which_nothing_decodes_is_listed(card, length):
     for name in card[2]:
         Path(name).write_bytes(Path(name).read_bytes()[:length])

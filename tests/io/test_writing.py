@@ -250,7 +250,17 @@ def test_the_drafts_of_a_killed_run_are_removed_and_those_of_a_live_one_are_not(
         path = write(tmp_path / "a.jpg", picture_of(scene()))
         assert len(list(tmp_path.rglob("other.txt"))) == 1
         other.kill()
+    (tmp_path / ".stitch-0123456789ab").mkdir()  # killed before it took its lock
     assert [write(path, picture_of(scene()))] == list(tmp_path.iterdir())
+
+
+def test_writers_in_one_folder_do_not_disturb_each_other(tmp_path):
+    def put(number):
+        with replacing(tmp_path / str(number)) as draft:
+            draft.write_text(str(number))
+
+    Workers(8).map(put, range(400))
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {str(k): str(k) for k in range(400)}
 
 
 def test_tiles_are_put_back_if_their_file_cannot_follow(tmp_path, monkeypatch):
