@@ -11,16 +11,13 @@ from stitcher.compose.warped_preview import WarpedPreview, as_field, field_point
 from stitcher.geometry.box import Box
 from stitcher.image import grid
 from stitcher.image.filters import grey_of
-from stitcher.image.tone import BURNT
+from stitcher.image.tone import BURNT, PEDESTAL
 from stitcher.model.plan import TouchUp
 from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
 
 _FIELD_CELLS = 128  # along the diagonal
 _BANDS = ((8, 2), (4, 1.5), (2, 1.5), (1, 1.5), (1, 0.7))  # field cells along a cell, and the blur in such cells
 _LEAST_VARIANCE = 0.02  # of what a lift is worth; below it, the values are too alike to tell a lift from a gain
-# A step is closed by a gain on a value's distance from this far below black, as a share of white. Measured in a
-# highlight and applied to a shadow, a plain difference would be haze; the other way round, a plain ratio a stain.
-_PEDESTAL = 0.25
 _COLOUR_WINDOW = (5, 5)  # cells
 _NEARLY_BURNT = 0.08  # share of white, below what is burnt out, in which a value can hardly be lowered
 _PLAIN_WEIGHT = 4  # that a plain stretch of seam has on top of its own
@@ -109,7 +106,7 @@ def touch_up(photo: WarpedPreview, sides: Sequence[SeamSide], shoulder: float) -
         steps -= by_lift * _add(lift, taken * slope[None], size, places)
         steps -= _add(gain, taken * (step - slope * mean), size, places)
     gain = gain.clip(-_MOST_CHANGE, 2 * _MOST_CHANGE)
-    return TouchUp(as_field(points, 1 + gain), as_field(points, lift + gain * _PEDESTAL))
+    return TouchUp(as_field(points, 1 + gain), as_field(points, lift))
 
 
 def _visibility(differences: Floats) -> Floats:
@@ -128,7 +125,7 @@ def _closing(colours: Floats, shoulder: float) -> tuple[Floats, Floats]:
     freedom = ((BURNT - grey) / _NEARLY_BURNT).clip(1e-3, 1)
     share = freedom[:, :1] / freedom.sum(1, keepdims=True)
     slope = np.maximum(1 - shoulder * middle, _LEAST_SLOPE)
-    return share * (other - own) / (middle + _PEDESTAL) / slope, 1 / (middle.mean(1, keepdims=True) + _PEDESTAL)
+    return share * (other - own) / (middle + PEDESTAL) / slope, 1 / (middle.mean(1, keepdims=True) + PEDESTAL)
 
 
 def _local_sums(values: Floats, places: Floats, whole: Box, size: int, sigma: float) -> Floats:

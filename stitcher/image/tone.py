@@ -13,6 +13,9 @@ import numpy as np
 from stitcher.image.filters import grey_of
 from stitcher.runtime.arrays import Floats, Pixels
 
+# A touch-up's gain acts on a value's distance from this far below black, as a share of white. Measured in a highlight
+# and applied to a shadow, a plain difference would be haze; the other way round, a plain ratio would be a stain.
+PEDESTAL = 0.25
 BURNT = 248 / 255  # share of white from which a pixel is taken to be burnt out
 # Levels that a pixel may lose for each level that it is short of burnt out. The steep one leaves a photo that has only
 # specks of white to its gain; the gentle one draws no rim around a burnt-out sky.
@@ -54,7 +57,7 @@ class Tone:
         white, clips = white_of(pixels.dtype), pixels.dtype != np.float32
         total, lift = gain, None
         if touch_up:
-            total, lift = gain * touch_up[0], touch_up[1] * np.float32(white)
+            total, lift = gain * touch_up[0], (touch_up[1] + (touch_up[0] - 1) * PEDESTAL) * np.float32(white)
             lift = lift if np.abs(lift).max() > _UNSEEN_LIFT * clips else None
         most_lost = max(0, 1 - float(total.min())) - (0 if lift is None else min(0, float(lift.min())) / white)
         floor = self._floor(pixels, most_lost) if clips else None

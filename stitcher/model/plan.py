@@ -29,8 +29,8 @@ class Exposure:
 class TouchUp:
     """Fields that close what the exposure leaves of a step in colour at the seams."""
 
-    gain: Raster
-    lift: Raster  # shares of white that are added to black
+    gain: Raster  # see `image.tone.PEDESTAL`
+    lift: Raster  # shares of white that are added to black, in all channels
 
 
 @dataclass(frozen=True, kw_only=True)
