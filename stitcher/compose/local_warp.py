@@ -6,7 +6,7 @@ its rival, the best way between the two photos as they were. If that is as good,
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -42,8 +42,10 @@ _ALONG_EDGE = 7  # one in so many of its cells is a tie
 _EDGE_WEIGHT = 0.5
 _FAINT_SLOPE = 1.5  # grey levels per cell, at which a tie has half its weight
 _SLACK = 0.05  # share of its weight that a tie has along an edge, where a shift does not show
-_TOLERANCES = (6, 2, 1, 0.5)  # cells, round by round: a tie that is open by so much has half its weight
-_HARMLESS = 1.0  # cells; a seam that is closed by less than this needs no rival
+_TOLERANCES = (5, 1.5, 0.7, 0.5)  # cells, round by round: a tie that is open by so much has half its weight
+_UNSEEN = 0.3  # cells; a seam that is open by less, over nearly all its length, is left so
+_HARMLESS = 1.5  # cells; one that is closed by less needs no rival
+_LEAST_AREA = 0.02  # of a usual cell; smaller ones lie on a pole, where a shift on the canvas means nothing
 
 
 @dataclass(frozen=True)
@@ -97,20 +99,22 @@ def close_parallax(
     parts = seams.seam_regions(overlaps, owners)
     wanted = [part for whole, part in parts.items() if has_parallax(whole)]
     proposals = workers.map(lambda part: _proposal(*part.parts(warped)), wanted, "Measuring parallax")
-    flows = {part: flow for part, (flow, _) in zip(wanted, proposals, strict=True)}
     seams.cut(owners, warped, {part: cost for part, (_, cost) in zip(wanted, proposals, strict=True)}, workers)
+    flows = {part: flow for part, (flow, _) in zip(wanted, proposals, strict=True) if _is_open(part, flow, owners)}
 
     def edges_of(view: int) -> Floats:
         colour = previews[view].colour
         return straight_edges(replace(colour, pixels=grey_of(colour.pixels)))
 
-    def tied(part: Overlap) -> _Ties:
-        return _ties(*part.parts(warped), owners.read(part.box), flows.get(part), edges.get(part.a))
+    def tied(some: Collection[Overlap]) -> dict[Overlap, _Ties]:
+        def tie(part: Overlap) -> _Ties | None:
+            return _ties(*part.parts(warped), owners.read(part.box), flows.get(part), edges.get(part.a))
 
-    free = sorted(_photos_of(wanted))
+        return {part: each for part, each in zip(some, workers.map(tie, some), strict=True) if each}
+
+    free = sorted(_photos_of(flows))
     edges = dict(zip(free, workers.map(edges_of, free), strict=True))
-    near = [part for part in parts.values() if part.a in edges or part.b in edges]
-    ties = {part: each for part, each in zip(near, workers.map(tied, near), strict=True) if len(each.weights)}
+    ties = tied([part for part in parts.values() if part.a in edges or part.b in edges])
     free = sorted(_photos_of(ties.keys() & flows.keys()))
     resting = {view: Mesh.at_rest(warped[view].camera.lens.size, edges[view]) for view in free}
     meshes = _balanced(resting, {}, ties, warped, workers)
@@ -129,8 +133,8 @@ def close_parallax(
         for part, labels in lost.items():
             theirs = np.isin(labels, (part.a, part.b)) & np.isin(owners.read(part.box), (part.a, part.b))
             owners.write(part.box, labels, theirs)
-            del flows[part]
-        ties |= dict(zip(lost, workers.map(tied, lost), strict=True))
+            del flows[part], ties[part]
+        ties |= tied(lost)
         still_free, changed = _photos_of(ties.keys() & flows.keys()), _photos_of(lost)
         again = {view: resting[view] for view in sorted(changed & still_free)}
         meshes = _balanced(again, {view: meshes[view] for view in still_free - changed}, ties, warped, workers)
@@ -153,7 +157,14 @@ def _proposal(a: WarpedPreview, b: WarpedPreview) -> tuple[Flow, Floats]:
     return flow, difference_cost(in_a, in_b, shared, strain) + placing_cost(a, b, shifts / 2)
 
 
-def _ties(a: WarpedPreview, b: WarpedPreview, labels: Integers, flow: Flow | None, edges: Floats | None) -> _Ties:
+def _is_open(overlap: Overlap, flow: Flow, owners: WrappedGrid) -> bool:
+    seam = seam_between(owners.read(overlap.box), overlap.a, overlap.b)
+    return bool(flow.trust[seam] @ (np.hypot(*flow.shifts[seam].T) > _UNSEEN) > 0.05 * flow.trust[seam].sum())
+
+
+def _ties(
+    a: WarpedPreview, b: WarpedPreview, labels: Integers, flow: Flow | None, edges: Floats | None
+) -> _Ties | None:
     """Along the seam between two photos, wherever there is something to see. With no flow, they hold them in place."""
     seam = seam_between(labels, a.id, b.id)
     nodes, weights = np.s_[::_STEP, ::_STEP], np.zeros(seam.shape, np.float32)
@@ -163,15 +174,14 @@ def _ties(a: WarpedPreview, b: WarpedPreview, labels: Integers, flow: Flow | Non
         weights.flat[np.flatnonzero(_crossing(edges, a, seam))[::_ALONG_EDGE]] += _EDGE_WEIGHT
     weights *= flow.trust if flow else grid.erode(a.covered & b.covered, 1)
     y, x = (index + 1 for index in np.nonzero(weights[1:-1, 1:-1] > _LEAST_WEIGHT))
+    steps = np.array(
+        [np.stack([p[y, x + 1] - p[y, x - 1], p[y + 1, x] - p[y - 1, x]], -1) / 2 for p in (a.points, b.points)]
+    )
+    usable = (np.abs(np.linalg.det(steps)) > _LEAST_AREA * a.cell_width * b.cell_width).all(0)
+    if not usable.any():
+        return None
+    y, x, steps = y[usable], x[usable], steps[:, usable]
     cells = np.column_stack([x, y]).astype(np.float32)
-    if not len(cells):
-        return _Ties(
-            np.zeros((2, 0, 2)),
-            np.zeros((2, 0, 2)),
-            np.zeros((2, 0, 2, 2)),
-            np.zeros((2, 0, 2, 2)),
-            np.zeros((0, 2, 2)),
-        )
     shifts = flow.shifts[y, x] if flow else np.zeros_like(cells)
     # The structure tensor tells in which direction a shift would show.
     across, down = (slope * np.float32(1 / 8) for slope in cv2.spatialGradient(grey_of(a.colour)))
@@ -179,18 +189,10 @@ def _ties(a: WarpedPreview, b: WarpedPreview, labels: Integers, flow: Flow | Non
     tensors = grid.sample(products, cells - shifts / 2).reshape(-1, 2, 2)
     energy = np.trace(tensors, axis1=1, axis2=2)[:, None, None] + 1e-3
     per_cell_of_seam = weights[y, x, None, None] * (_STEP**2 / (np.sqrt(2 * np.pi) * _BAND))
-    places, halfway, derivatives = [], [], []
-    for points, sign in ((a.points, -1), (b.points, 1)):
-        places.append(points[y, x])
-        halfway.append(grid.sample(points, cells + sign * shifts / 2) - points[y, x])
-        derivatives.append(np.stack([points[y, x + 1] - points[y, x - 1], points[y + 1, x] - points[y - 1, x]], -1) / 2)
-    return _Ties(
-        np.array(places),
-        np.array(halfway),
-        np.array(derivatives),
-        np.linalg.inv(derivatives),
-        2 * per_cell_of_seam * (tensors + _SLACK * energy * np.eye(2)) / (energy + _FAINT_SLOPE**2),
-    )
+    places = np.array([a.points[y, x], b.points[y, x]])
+    halfway = np.array([grid.sample(a.points, cells - shifts / 2), grid.sample(b.points, cells + shifts / 2)]) - places
+    weights = 2 * per_cell_of_seam * (tensors + _SLACK * energy * np.eye(2)) / (energy + _FAINT_SLOPE**2)
+    return _Ties(places, halfway, steps, np.linalg.inv(steps), weights)
 
 
 def _crossing(edges: Floats, photo: WarpedPreview, seam: Mask) -> Mask:
@@ -231,12 +233,17 @@ def _balanced(
         places, goals, weights = map(np.concatenate, zip(*(vars(each).values() for each in pulls[view]), strict=True))
         return meshes[view].pulled(Pulls(places, goals, weights * warped[view].cell_width ** 2))
 
+    widest: dict[int, float] = defaultdict(float)  # a photo whose ties are all nearly closed skips the first rounds
+    for part, each in ties.items():
+        for view in (part.a, part.b):
+            widest[view] = max(widest[view], each.gaps().max())
     for tolerance in _TOLERANCES:
         pulls = defaultdict(list)
         for part in ties:
             for view, side in zip((part.a, part.b), pulls_of(part, tolerance), strict=True):
                 pulls[view].append(side)
-        meshes |= dict(zip(free, workers.map(partial(pulled, pulls=pulls), free), strict=True))
+        due = [view for view in free if widest[view] > tolerance / 2 or tolerance == _TOLERANCES[-1]]
+        meshes |= dict(zip(due, workers.map(partial(pulled, pulls=pulls), due), strict=True))
     return held | {view: meshes[view].bounded() for view in free}
 
 

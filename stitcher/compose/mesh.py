@@ -24,7 +24,7 @@ _EDGE_POINTS = 1.5  # in each span that an edge crosses
 _STRETCHING, _BENDING = 0.1, 0.01
 _STRAIGHTNESS = 100  # of a whole edge
 _STEADINESS = 0.01  # share of that with which it resists being turned
-_REACH = 0.5  # of the diagonal: how far a displacement carries
+_REACH = 0.25  # of the diagonal: how far a displacement carries
 _YIELD = 0.7  # share of a bound from which on the sheet stiffens
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from stitcher.image.raster import Raster
 from stitcher.runtime.arrays import Floats
 
-_PIXELS = 50_000  # at which edges are looked for
+_PIXELS = 40_000  # at which edges are looked for
 _SHORTEST_PIECE, _SHORTEST = 0.015, 0.04  # of the diagonal
 _MOST_PIECES = 150
 _OFF_LINE = 0.002  # of the diagonal: how far a piece's ends may lie from the line that it continues

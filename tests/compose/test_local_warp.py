@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import stitcher
-from stitcher.compose.mesh import MOST_STRAIN
-from tests.scenes import rotation
+from stitcher.compose.mesh import MOST_STRAIN, Mesh, Pulls
+from stitcher.image.raster import Raster
+from stitcher.image.segments import straight_edges
+from tests.scenes import flat_world, rotation, scan
 
 WIDTH, HEIGHT, FOCAL = 720, 540, 700
 WALL, GROUND = 9.0, 1.5  # metres ahead, and below
@@ -76,7 +78,7 @@ def crookedness(picture, name):
     return np.abs(strays).max() * 500 / max(np.ptp(along), 500)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(7))
 def test_straight_edges_stay_straight_and_unbroken(seed):
     panorama = stitched_scene(seed)
     picture = panorama.to_array()
@@ -84,3 +86,38 @@ def test_straight_edges_stay_straight_and_unbroken(seed):
     for field in (layer.displacement for layer in panorama.plan.layers if layer.displacement):
         for axis in (0, 1):
             assert np.linalg.norm(np.diff(field.pixels, axis=axis), axis=-1).max() < MOST_STRAIN * field.step
+
+
+def test_a_near_thing_that_the_seam_can_pass_moves_no_pixel():
+    photos = [scan(flat_world(), (x, 500.5), noise=1).pixels for x in (500.5, 720.5)]
+    thing = scan(flat_world(), (1000.5, 800.5)).pixels[:200, :90]
+    photos[0][80:280, 300:390] = photos[1][80:280, 86:176] = thing  # 6 px of parallax, in the middle of the overlap
+    panorama = stitcher.stitch(photos, mode="flat")
+    points = np.mgrid[0:480:20, 0:360:20].reshape(2, -1).T
+    for photo in (0, 1):
+        assert np.ptp(panorama.panorama_from_photo(points, photo) - points, axis=0).max() < 0.5
+
+
+@pytest.mark.parametrize("edges", [[], [[(420, 20), (400, 580)]]])
+def test_no_pull_takes_a_mesh_past_its_bounds(edges):
+    places = np.column_stack([np.full(60, 350), np.linspace(0, 599, 60)])
+    goals = np.where(np.abs(places[:, 1:] - 300) < 100, (60.0, 0), (-60.0, 0))
+    mesh = Mesh.at_rest((800, 600), np.reshape(edges, (-1, 2, 2)))
+    for _ in range(3):
+        mesh = mesh.pulled(Pulls(places, goals, np.tile(5 * np.eye(2), (60, 1, 1))))
+    mesh = mesh.bounded()
+    field = mesh.at(np.mgrid[:800:5, :600:5].reshape(2, -1).T).reshape(160, 120, 2)
+    assert np.abs(field).max() > 2
+    assert max(np.linalg.norm(np.diff(field, axis=axis), axis=-1).max() for axis in (0, 1)) <= 5.001 * MOST_STRAIN
+    for start, end in edges:
+        x, y = (np.linspace(start, end, 100) + mesh.at(np.linspace(start, end, 100))).T
+        assert np.abs(x - np.polyval(np.polyfit(y, x, 1), y)).max() < 1.25 * 560 / 500  # it is held at points only
+
+
+def test_an_edge_is_found_whole_behind_what_hides_its_middle():
+    pixels = cv2.fillPoly(
+        np.full((300, 400), 200, np.uint8), [np.array([(0, 100), (399, 180), (399, 299), (0, 299)])], 90
+    )
+    edges = straight_edges(Raster(cv2.circle(pixels, (200, 140), 50, 20, -1), step=2))
+    longest = edges[np.ptp(edges[..., 0], axis=1).argmax()]
+    assert np.ptp(longest[:, 0]) > 770 and longest[:, 1] == pytest.approx(199 + longest[:, 0] * 0.2, abs=3)
