@@ -13,12 +13,13 @@ _LEAST_GAIN = 1.03  # times as much of the subject, for any sky to be made up
 _CIRCLE_WORTH = 2  # a full circle is opened only for a crop that is worth this many times as much
 
 
-def crop_box(overview: Overview, fills_sky: bool, keeps_zenith: bool = False) -> Box:
+def crop_box(overview: Overview, fills_sky: bool, keeps_zenith: bool = False, keeps_holes: bool = False) -> Box:
     """The cells to keep. With `fills_sky` they may hold gaps in the sky, as far as those let in more of the subject."""
-    plain = _best_box(overview, overview.solid)
+    allowed = overview.solid | overview.holes if keeps_holes else overview.solid
+    plain = _best_box(overview, allowed)
     if not (fills_sky and overview.open_sky.any()):
         return plain
-    box = _best_box(overview, overview.solid | overview.open_sky)
+    box = _best_box(overview, allowed | overview.open_sky)
     is_circle = overview.is_closed and box.width == overview.canvas.width
     if keeps_zenith and is_circle and box.top == 0:
         return box

@@ -36,12 +36,8 @@ def with_poles(extent: Floats, small: Canvas, nadir_too: bool) -> Floats:
     return np.column_stack([extent[:, 0], rows])
 
 
-def sky_fill(overview: Overview, box: Box, photos: Mapping[int, WarpedPreview], owners: WrappedGrid) -> Fill | None:
-    """For the gaps in a box of the overview; None if there are none."""
-    gaps = np.zeros_like(overview.solid)
-    gaps[box.slices] = ~overview.solid[box.slices]
-    if not gaps.any():
-        return None
+def sky_fill(overview: Overview, gaps: Mask, photos: Mapping[int, WarpedPreview], owners: WrappedGrid) -> Fill:
+    """For some gaps of the overview."""
     colour = _continued(overview, grid.erode(overview.sky | ~overview.solid, 1) & overview.sky)
     feather = cv2.blur(grid.dilate(gaps, 1).astype(np.float32), (3, 3)) * grid.erode(overview.sky | ~overview.solid, 3)
     return Fill(overview.canvas, colour, feather, _grain(overview, gaps, photos, owners))
@@ -49,21 +45,22 @@ def sky_fill(overview: Overview, box: Box, photos: Mapping[int, WarpedPreview], 
 
 def whole_fill(
     overview: Overview,
+    gaps: Mask,
     photos: Mapping[int, WarpedPreview],
     layers: Mapping[int, Layer],
     mosaic: Pixels,
     owners: WrappedGrid,
-) -> Fill | None:
-    """For every gap."""
-    if overview.solid.all() or not overview.solid.any():
-        return None
+) -> Fill:
+    """For gaps of any kind."""
     small = owners.canvas
     skyness = np.clip(4 * overview.skyness - 2.5, 0, 1)
     colour = _continued(overview, overview.solid)
-    if sky := sky_fill(overview, overview.canvas.box, photos, owners) if overview.sky.any() else None:
+    if sky := sky_fill(overview, gaps, photos, owners) if overview.sky.any() else None:
         colour += skyness[..., None] * (sky.colour - colour)
     texture = (1 - skyness) * _inside(overview.canvas, small)
-    wanted = (_resampled(texture, overview.canvas, small) > 0) & grid.dilate(owners.values < 0, 2)
+    wanted = (_resampled(texture * grid.dilate(gaps, 1), overview.canvas, small) > 0) & grid.dilate(
+        owners.values < 0, 2
+    )
     patches = tuple(_patches(wanted, photos, layers, mosaic, owners))
     feather = sky.feather * skyness if sky else np.zeros_like(texture)
     return Fill(overview.canvas, colour, feather, sky.grain if sky else None, texture, patches)

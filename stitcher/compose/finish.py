@@ -1,21 +1,24 @@
 """Leaves a picture without gaps, as far as the options allow: what is cropped off, and what is filled."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stitcher.compose.crop import crop_box
 from stitcher.compose.fill import sky_fill, whole_fill, with_poles
-from stitcher.compose.overview import Overview, mosaic
+from stitcher.compose.overview import Overview, mosaic, pieces_of
 from stitcher.compose.warped_preview import WarpedPreview, WrappedGrid
 from stitcher.geometry.box import Box
 from stitcher.geometry.canvas import Canvas
+from stitcher.image import grid
 from stitcher.model.options import Options
 from stitcher.model.plan import Fill, Layer
 from stitcher.runtime.arrays import Floats, Mask
 
-_MOSTLY_SKY = 0.8  # share of a frame's gaps that must be sky; a saved crop ends where the sky does, within a cell or so
+_MOSTLY_SKY = (
+    0.8  # share of a gap, and of all a frame's gaps; a saved crop ends where the sky does, within a cell or so
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Finish:
 
 
 def finished(draft: Draft, options: Options, frame: Canvas | None) -> Finish:
-    """A `frame` is not cropped. Its sky is filled only if that leaves no gap, as in a project that we saved."""
+    """A `frame` is not cropped. Its sky is filled only if that is about all it lacks, as in a project that we saved."""
     small, is_flat = draft.owners.canvas, draft.down is None
     crops = not frame and (not (is_flat or options.fill) if options.crop is None else options.crop)
     fills_all = bool(options.fill) and not crops
@@ -61,19 +64,29 @@ def finished(draft: Draft, options: Options, frame: Canvas | None) -> Finish:
         small, np.zeros_like(colour) if is_blind and crops else colour, draft.solid, draft.down, corners
     )
     box = _cells(overview.canvas, corners) & overview.canvas.box
+    keeps_holes = bool(options.fill) or overview.surrounds_nadir
     if crops:
-        if not (box := crop_box(overview, fills_sky, keeps_zenith=fills_sky and corners[0, 1] <= -np.pi / 2)).area:
+        if not (box := crop_box(overview, fills_sky, fills_sky and corners[0, 1] <= -np.pi / 2, keeps_holes)).area:
             return as_it_is
         corners = overview.canvas.corners(box).clip(corners[0], corners[1])
-    elif not fills_all and overview.open_sky[box.slices].sum() <= _MOSTLY_SKY * (~overview.solid[box.slices]).sum():
-        return as_it_is
-    if fills_all:
-        fill = whole_fill(overview, draft.photos, draft.layers, colour, draft.owners)
+    gaps = np.zeros_like(overview.solid)
+    gaps[box.slices] = ~overview.solid[box.slices]
+    if not gaps.any():
+        return Finish(corners, has_gaps=False)
+    if options.fill:
+        made_up, fill = gaps, whole_fill(overview, gaps, draft.photos, draft.layers, colour, draft.owners)
     else:
-        fill = sky_fill(overview, box, draft.photos, draft.owners)
+        labels, areas, skies = pieces_of(gaps, overview.open_sky)
+        made_up = gaps & (skies > _MOSTLY_SKY * areas).take(labels)
+        if not (fills_sky and made_up.any()) or (frame and made_up.sum() < _MOSTLY_SKY * gaps.sum()):
+            return Finish(corners, has_gaps=True)
+        fill = sky_fill(overview, made_up, draft.photos, draft.owners)
+        if (left_open := gaps & ~made_up).any():
+            fill = replace(fill, left_open=grid.dilate(left_open, 1).astype(np.float32))
     cells = _cells(small, corners)
     shown = sum(np.count_nonzero(draft.owners.values[part.slices] >= 0) for part in [cells & small.box] if part.area)
-    return Finish(corners, False, fill, 1 - shown / max(cells.area, 1) if fill else 0)
+    filled = (1 - shown / max(cells.area, 1)) * float(made_up.sum() / gaps.sum())
+    return Finish(corners, fill.left_open is not None, fill, filled)
 
 
 def _cells(canvas: Canvas, corners: Floats) -> Box:

@@ -93,12 +93,8 @@ def aim(alignment: Alignment, previews: Mapping[int, Preview], options: Options,
     if options.turns:
         found = found.turned(asked)
         is_auto = options.projection == "auto" and not frame
-        if is_auto and not found.projection.wraps and found.rays[:, 2].min() < np.cos(_RIVAL_RADIUS):
-            found = (
-                found
-                if found.projection is not projections.PLANAR
-                else replace(found, projection=projections.SPHERICAL)
-            )
+        if is_auto and found.projection is projections.PLANAR and found.rays[:, 2].min() < np.cos(_RIVAL_RADIUS):
+            found = replace(found, projection=projections.SPHERICAL)
         if found.projection.wraps:  # an open picture stays in one piece
             found = found.turned(rotation_about(-_DOWN * _middle(np.arctan2(*found.rays[:, [0, 2]].T), closed=0)))
     if found.projection in (projections.PLANAR, projections.PANINI):

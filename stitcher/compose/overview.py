@@ -28,6 +28,7 @@ _THIN_TIP, _WIDEST_TIP = 4, 40  # cells along the rim
 _TAPER = 1.4  # times as wide four cells further in; such a subject ends within a few cells
 _FULL_DETAIL = 40  # grey levels across three cells
 _SKYLINE = 0.03  # of the picture's shorter side: the top of a subject, and the room that it needs above it
+_SPHERE, _TILTED = 0.375, np.radians(15)  # the least height of a sphere, for its width; and the least tilt
 _NEARBY = (41, 15)  # cells; a sky changes less across than down
 _SQUARE = np.ones((3, 3), np.uint8)
 
@@ -68,13 +69,13 @@ class Overview:
         is_blue = cv2.subtract(blue, cv2.max(red, green)) > _CLEAR_BLUE
         coloured = high & (is_blue | (blue > _SKY_LIGHT * light) & (cv2.max(red, green) < _SKY_WARMTH * blue))
         at_top, at_rim = ~np.pad(self.solid, ((1, 0), (0, 0)))[:-1], ~grid.erode(self.solid, 1, edge=False)
-        pieces, areas, seeds = _pieces(coloured & (self._contrast(blue) < _SKY_EDGE), at_top | at_rim & is_blue)
+        pieces, areas, seeds = pieces_of(coloured & (self._contrast(blue) < _SKY_EDGE), at_top | at_rim & is_blue)
         sky: Mask = ((seeds > 0) & (areas > _LEAST_SKY * np.count_nonzero(self.solid))).take(pieces)
         if not sky.any():
             return sky
         sky |= coloured & self._is_like(sky)  # slivers beside a subject
         sky |= coloured & grid.erode(grid.dilate(sky, 2) | ~self.solid, 2) & grid.dilate(sky, 2)  # the edges of clouds
-        pieces, areas, unlike = _pieces(self.solid & ~sky, ~coloured)  # a cloud floats, and has the sky's colours
+        pieces, areas, unlike = pieces_of(self.solid & ~sky, ~coloured)  # a cloud floats, and has the sky's colours
         return sky | (unlike < _CLOUD_FLECKS * areas).take(pieces)
 
     @cached_property
@@ -94,7 +95,7 @@ class Overview:
         contact = subject & grid.dilate(gaps, 2)
         if not contact.any():
             return contact
-        pieces, widths, _ = _pieces(contact, contact)
+        pieces, widths, _ = pieces_of(contact, contact)
         distances, nearest = grid.nearest(contact)
         deeper = subject & grid.dilate(gaps, 6) & ~grid.dilate(gaps, 4) & (distances < _WIDEST_TIP / 2)
         below = np.bincount(pieces[contact][nearest[deeper]], minlength=len(widths))
@@ -105,6 +106,28 @@ class Overview:
     def open_sky(self) -> Mask:
         """The gaps that can be taken for sky."""
         return ~self.solid & (self.skyness > _SKY_ALONE)
+
+    @cached_property
+    def holes(self) -> Mask:
+        """The gaps that photos surround."""
+        border = np.full_like(self.solid, not self._is_tilted_sphere)
+        border[1:-1, slice(None) if self.is_closed else slice(1, -1)] = False
+        labels, areas, outside = pieces_of(~self.solid, border)
+        return np.asarray(((areas > 0) & (outside == 0)).take(labels))
+
+    @property
+    def _is_tilted_sphere(self) -> bool:
+        """No crop along its rows could take off the nadir and leave the horizon."""
+        is_sphere = self.is_closed and self.canvas.height > _SPHERE * self.canvas.width
+        return is_sphere and self.down is not None and bool(self.down[1] < np.cos(_TILTED))
+
+    @property
+    def surrounds_nadir(self) -> bool:
+        """Whether nobody shot the ground at their feet, and that is a hole in the picture, as in a little planet."""
+        if self.down is None or self._is_tilted_sphere:
+            return self._is_tilted_sphere
+        x, y = np.rint(self.canvas.canvas_from_world(self.down))
+        return bool(0 <= x < self.canvas.width and 0 <= y < self.canvas.height and self.holes[int(y), int(x)])
 
     @cached_property
     def worth(self) -> Floats:
@@ -166,7 +189,7 @@ def mosaic(photos: Iterable[WarpedPreview], canvas: Canvas, owners: WrappedGrid 
     return colour, covered
 
 
-def _pieces(region: Mask, marked: Mask) -> tuple[Integers, Integers, Integers]:
+def pieces_of(region: Mask, marked: Mask) -> tuple[Integers, Integers, Integers]:
     """Each cell's connected piece of the region; and for each piece its cells and its marked ones. Piece 0 has none."""
     count, labels = cv2.connectedComponents(region.view(np.uint8), connectivity=4)
     pieces = np.asarray(labels, np.intp)

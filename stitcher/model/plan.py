@@ -76,6 +76,7 @@ class Fill:
     grain: Grain | None
     texture: Floats | None = None  # the patches' share of the fill; the rest is `colour`
     patches: tuple[Patch, ...] = ()
+    left_open: Floats | None = None  # above 0 on the gaps that are not filled
 
 
 @dataclass(frozen=True, kw_only=True)

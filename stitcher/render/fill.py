@@ -19,6 +19,7 @@ from stitcher.render.warp import Reader
 from stitcher.runtime.arrays import Floats, Mask, Pixels
 
 _GRAIN_SIGMA = 1.5  # pixels; what is coarser is the sky's own shape
+_STRONGEST = 4  # levels, the median size of a photo's noise at worst; in a reduced picture, what is stronger is cloud
 _OUTLIER = 4  # times the grain's median size; what is stronger is a bird or a wire
 _GRAIN_SIDE, _GRAIN_BLOCK = 256, 16  # pixels along the square of grain that is repeated, and along its shuffled parts
 
@@ -56,10 +57,14 @@ class Filler:
             quilt = np.zeros_like(pixels)
             share = patches(quilt)[part] * self._enlarged(fill.texture, box)
             made = mixed(made, quilt[part], 1 - share, share)
-        if covered[part].any():
-            share = np.maximum(self._enlarged(fill.feather, box), ~covered[part])
+        wanted = ~covered[part]
+        if fill.left_open is not None:
+            wanted &= self._enlarged(fill.left_open, box) == 0
+        if not wanted.all():
+            share = np.maximum(self._enlarged(fill.feather, box), wanted)
             made = mixed(pixels[part], made, 1 - share, share)
-        pixels[part], covered[part] = made, True
+        pixels[part] = made
+        covered[part] |= wanted
 
     def _enlarged(self, field: Floats, box: Box) -> Floats:
         """By a map of its own, not a matrix for the box, so that tiles cannot differ in rounding."""
@@ -86,7 +91,8 @@ def _grain(grain: Grain, canvas: Canvas, read: Reader) -> Floats | None:
     if not (block := min(_GRAIN_BLOCK, min(pixels.shape[:2]) // 2)):
         return None
     detail = np.atleast_3d(pixels - cv2.GaussianBlur(pixels, (0, 0), _GRAIN_SIGMA))
-    limit = _OUTLIER * np.median(np.abs(detail))
+    size, most = float(np.median(np.abs(detail))), _STRONGEST / max(1, minified)
+    detail, limit = detail * (most / max(size, most)), _OUTLIER * min(size, most)
     pieces = np.lib.stride_tricks.sliding_window_view(detail.clip(-limit, limit), (block, block), (0, 1))
     count, rng = _GRAIN_SIDE // block, np.random.default_rng(0)
     chosen = pieces[tuple(rng.integers(length, size=(count, count)) for length in pieces.shape[:2])]

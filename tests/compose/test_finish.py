@@ -114,6 +114,34 @@ def test_a_hemisphere_becomes_a_whole_sphere():
     assert np.abs(picture[:, 0] - picture[:, -1])[: panorama.height // 3].max() <= 3
 
 
+def test_a_little_planet_is_not_cropped_to_one_side_of_its_unshot_nadir():
+    panorama = stitched(hemisphere()[:8], projection="little-planet")
+    shown = panorama.to_array(alpha=True)[..., 3] > 0
+    assert not shown[panorama.height // 2, panorama.width // 2] and np.mean(shown != seen(panorama)) < 0.02
+    assert shown[[0, -1]].all() and shown[:, [0, -1]].all()
+    assert (
+        stitched(hemisphere()[:8], projection="little-planet", crop=True, fill=True).to_array(alpha=True)[..., 3].all()
+    )
+
+
+def test_a_tilted_sphere_keeps_its_horizon_and_leaves_its_nadir_open():
+    views = [photograph(sphere_world(), 45 * k, pitch, fov=80) for pitch in (-15, 25) for k in range(8)]
+    views += [photograph(sphere_world(), 90 * k, 70, fov=90) for k in range(4)]
+    panorama = stitched(views, pitch=40, max_megapixels=0.3)
+    assert panorama.plan.canvas.is_closed and panorama.height > 0.45 * panorama.width and panorama.plan.has_gaps
+
+
+def test_a_projects_nadir_is_not_filled_with_its_sky(tmp_path):
+    views = hemisphere()[:8] + [photograph(sphere_world(sky=True), 60 * k, -48, fov=80) for k in range(6)]
+    for k, view in enumerate(views):
+        cv2.imwrite(str(tmp_path / f"{k}.png"), view.pixels[..., ::-1])
+    stitcher.stitch(tmp_path, fill=True).save_project(tmp_path / "a.pto")
+    again = stitcher.stitch(tmp_path / "a.pto")
+    picture, gaps = again.to_array(alpha=True), ~seen(again)
+    lower = np.s_[again.height // 2 :]
+    assert gaps[lower].any() and np.mean(picture[lower][gaps[lower]].any(1)) < 0.01
+
+
 def test_a_ring_is_not_given_a_zenith():
     panorama = stitched(hemisphere()[:8])
     assert panorama.plan.canvas.is_closed and panorama.describe()["filled"] < 0.005 and seen(panorama).mean() > 0.995
