@@ -19,7 +19,7 @@ class Summary:
         if self.result["failed"]:
             return _FAILED
         is_partial = self.result["left_out"] and not self.is_batch
-        return _INCOMPLETE if is_partial or any(self._excesses()) else _DONE
+        return _INCOMPLETE if is_partial or any(self._doubts()) or any(self._excesses()) else _DONE
 
     def problems(self) -> list[str]:
         """Printed even with --quiet. What all folders of a batch share, such as a template's fault, is said once."""
@@ -44,7 +44,12 @@ class Summary:
         yield from (f"Error: {failure['reason']}" for failure in self.result["failed"])
         yield from (_left_out(each) for each in self.result["left_out"] if self._is_problem(each))
         yield from (f"Note: {note}" for panorama in self.result["panoramas"] for note in panorama.get("notes", ()))
+        yield from self._doubts()
         yield from self._excesses()
+
+    def _doubts(self) -> Iterator[str]:
+        for panorama in self.result["panoramas"]:
+            yield from (f"Check {panorama['output']}: {doubt}" for doubt in panorama.get("doubts", ()))
 
     def _is_problem(self, omission: dict[str, Any]) -> bool:
         """Strays are normal in a batch."""
@@ -66,12 +71,11 @@ def _left_out(omission: dict[str, Any]) -> str:
 
 
 def _written(panorama: dict[str, Any], verbose: bool) -> Iterator[str]:
-    for pair in panorama["pairs"]:
-        if pair["dispute"]:
-            yield "Note: the two fits of {a} and {b} disagreed: {dispute}.".format_map(pair)
-        if verbose:
-            yield "{a} and {b}: {inliers} of {matches} matches, error {error_px} px".format_map(pair)
     if verbose:
+        for pair in panorama["pairs"]:
+            yield "{a} and {b}: {inliers} of {matches} matches, error {error_px} px".format_map(pair)
+            if pair["dispute"]:
+                yield "Note: the two fits of {a} and {b} disagreed: {dispute}.".format_map(pair)
         yield ", ".join(f"{stage} {seconds} s" for stage, seconds in panorama["seconds"].items())
     summary = "Wrote {output}: {width} × {height}, {projection}, from {count} photos."
     yield summary.format(count=len(panorama["photos"]), **panorama)

@@ -16,7 +16,7 @@ from stitcher.align.bundle import FOCAL, HINTED_FOCAL_SIGMA, LENS_SIGMA, SHIFT_X
 from stitcher.align.fit import Fit
 from stitcher.align.lenses import FOCAL_SIGMA, POINTS, USUAL_FOCAL, kind
 from stitcher.geometry.camera import Motion
-from stitcher.geometry.homography import transfer_errors
+from stitcher.geometry.homography import transfer_errors, transform
 from stitcher.image.filters import fitted
 from stitcher.image.raster import Raster
 from stitcher.model.alignment import Preview
@@ -72,7 +72,7 @@ class Clues:
             transfer_errors(link.b_from_a, link.points.in_a, link.points.in_b) / graph.views[link.b].diagonal
             for link in links
         ]
-        return cls(float(odds), float(np.percentile(np.concatenate(off), 70)), _regularity(graph) > 2 * _UNUSUAL)
+        return cls(float(odds), float(np.percentile(np.concatenate(off), 70)), is_regular(graph))
 
 
 def likeliest(fits: Sequence[Fit], clues: Clues) -> Fit:
@@ -191,19 +191,26 @@ def _layering(grey: Raster) -> float:
     return float(sum(np.log(cv2.resize(each, (6, 6), interpolation=cv2.INTER_AREA)).mean(1).std() for each in both))
 
 
-def _regularity(graph: ViewGraph) -> float:
-    """The log odds that a machine made the steps between the photos: it repeats them, and a hand does not."""
-    steps = np.array(
-        [
-            np.mean(link.points.in_b - link.points.in_a, axis=0) @ (1, 1j) / graph.views[link.a].diagonal
-            for link in graph.links[:200]
-        ]
-    )
+def is_regular(graph: ViewGraph) -> bool:
+    """Whether a machine made the steps between the photos: it repeats them, and a hand does not.
+
+    A slide is best measured in the overlap, and a rotation at one fixed place, the centre.
+    """
+    steps = []
+    for link in graph.links[:200]:
+        view = graph.views[link.a]
+        centre = np.array([view.width, view.height]) / 2
+        both = np.mean(link.points.in_b - link.points.in_a, axis=0), transform(link.b_from_a, centre) - centre
+        steps.append(np.nan_to_num(both) @ (1, 1j) / view.diagonal)
+    return any(_regularity(each) * (len(graph.views) - 2) > 2 * _UNUSUAL for each in np.transpose(steps))
+
+
+def _regularity(steps: Floats) -> float:
+    """The mean log odds for a machine, of steps as x + iy in diagonals."""
     steps = steps[np.abs(steps) > 2 * _LEAST_STEP]
     gaps = np.minimum(np.abs(steps[:, None] - steps), np.abs(steps[:, None] + steps))
-
-    def density(spread: float) -> Floats:
-        return np.asarray((np.exp(-((gaps / spread) ** 2) / 2).sum(1) - 1) / (spread**2 * max(len(steps) - 1, 1)) + 1)
-
-    each = np.log(0.2 + 0.8 * density(_MACHINE_STEP) / density(10 * _MACHINE_STEP)).sum() / max(len(steps), 1)
-    return float(each * (len(graph.views) - 2))
+    tight, loose = (
+        (np.exp(-((gaps / spread) ** 2) / 2).sum(1) - 1) / (spread**2 * max(len(steps) - 1, 1)) + 1
+        for spread in (_MACHINE_STEP, 10 * _MACHINE_STEP)
+    )
+    return float(np.log(0.2 + 0.8 * tight / loose).sum() / max(len(steps), 1))

@@ -20,7 +20,7 @@ _HORIZON_SIGMA = np.radians(0.3)
 _SIDEWAYS_COST = 1.5  # of believing that a photo lies on its side: as much as a roll of 6°
 _ALIKE = 0.75  # cosine between two axes that point about the same way
 _SIDEWAYS_STEP = 0.3  # the most that a step along a row rises, for its length
-# Scales of the loss, in doubts: it starts wide enough to reach the truth from the estimate at hand.
+# Scales of the loss, in standard deviations: it starts wide enough to reach the truth from the estimate at hand.
 _FIRST_SLACK, _HORIZON_SLACK, _LAST_SLACK = 30, 12, 2
 
 _FULL_HORIZON = 0.6  # of the diagonal; a shorter edge counts for less, since it is more often a path or a wall
@@ -28,11 +28,7 @@ _EYE_HEIGHT = np.radians(6)  # from the cameras' horizon
 _MOST_SLOPE = np.radians(3)  # a steeper edge is a hill, or runs into the distance
 _MOST_LEAN = np.radians(12)  # of a line from the cameras' vertical, for it to be a candidate
 _PLAUSIBLE = 2.5  # standard deviations by which a horizon may differ from the cameras'
-_FEWEST_LINES = 3
-_GUESSES = 300  # of the vertical, each from two lines
-_AGREEING = 1.5  # doubts within which a line points at a vertical
-_SAME_LINE = np.radians(2)  # lines whose planes are this near count as one: a pole that leans may be in many photos
-_LEAST_AGREEMENT = 0.4  # share of the candidates that must point at one vertical; branches and rocks reach about 0.2
+_SAME_LINE = np.radians(2)  # between the planes of two lines that count as one
 
 
 def levelled(cameras: dict[int, Camera], links: Sequence[Pair], lines: Mapping[int, Lines]) -> dict[int, Camera]:
@@ -52,8 +48,7 @@ def levelled(cameras: dict[int, Camera], links: Sequence[Pair], lines: Mapping[i
 def _upright(rotations: dict[int, Floats]) -> tuple[dict[int, Floats], int]:
     """The rotations once the photos that lie on their side among the others are turned; and how many those are."""
     downs = np.array([rotation[1] for rotation in rotations.values()])
-    alike = downs @ downs.T > _ALIKE
-    down = unit(downs[alike[alike.sum(1).argmax()]].sum(0))
+    down = unit(downs[downs @ _commonest(downs) > _ALIKE].sum(0))
     sideways = {
         id: np.sign(rotation[0] @ down) for id, rotation in rotations.items() if abs(rotation[0] @ down) > _ALIKE
     }
@@ -61,24 +56,40 @@ def _upright(rotations: dict[int, Floats]) -> tuple[dict[int, Floats], int]:
     return rotations | turned, len(turned)
 
 
+def _commonest(directions: Floats) -> Floats:
+    """The one of unit vectors (n, d) that most others are alike."""
+    some = directions[:: 1 + len(directions) // 100]
+    return np.asarray(some[(some @ directions.T > _ALIKE).sum(1).argmax()])
+
+
 def _by_cameras(rotations: dict[int, Floats], turned: int, links: Sequence[Pair]) -> tuple[float, Floats, Floats]:
-    """How unlikely it is that the cameras were held so; the vertical; and the clues (n, 3), divided by their doubts."""
+    """How unlikely it is that the cameras were held so; the vertical; and the clues (n, 3), divided by their sigmas."""
     rows = []
     for link in links:
         a, b = rotations[link.a], rotations[link.b]
         step = b[2] - a[2]
         if abs(step @ (a[1] + b[1])) < _SIDEWAYS_STEP * abs(step @ (a[0] + b[0])):  # a step sideways
-            rows.append(step / _ROW_SIGMA)
+            rows.append(step)
     rights, downs, aheads = np.swapaxes(list(rotations.values()), 0, 1)
-    held = np.vstack([rights / _ROLL_SIGMA, aheads.mean(0) / _PITCH_SIGMA])
-    clues = np.vstack([held, *rows])
-    down = _vertical(clues, unit(downs.sum(0) + 1e-3 * downs[0]), _FIRST_SLACK)
-    return float(np.log1p((held @ down / 2) ** 2).sum() + _SIDEWAYS_COST * turned), down, clues
+    steps, down = np.reshape(rows, (-1, 3)), unit(downs.sum(0) + 1e-3 * downs[0])
+    # Careless rolls fit some strange vertical by chance. So each kind of clue first shows how well it holds.
+    roll_sigma, row_sigma = _ROLL_SIGMA, _ROW_SIGMA
+    for slack in (_FIRST_SLACK, _FIRST_SLACK, _LAST_SLACK):
+        held = np.vstack([rights / roll_sigma, aheads.mean(0) / _PITCH_SIGMA])
+        clues = np.vstack([held, steps / row_sigma])
+        down = _vertical(clues, down, _FIRST_SLACK, slack)
+        roll_sigma, row_sigma = _spread(rights @ down, _ROLL_SIGMA), _spread(steps @ down, _ROW_SIGMA)
+    carelessness = len(rights) * np.log(roll_sigma / _ROLL_SIGMA)
+    return float(np.log1p((held @ down / 2) ** 2).sum() + carelessness + _SIDEWAYS_COST * turned), down, clues
 
 
-def _vertical(clues: Floats, down: Floats, slack: float) -> Floats:
+def _spread(errors: Floats, least: float) -> float:
+    return max(least, 1.48 * float(np.median(np.abs(errors)))) if len(errors) else least
+
+
+def _vertical(clues: Floats, down: Floats, slack: float, last_slack: float = _LAST_SLACK) -> Floats:
     """The direction most nearly square to the clues, under a Cauchy loss that narrows from `slack`."""
-    for scale in np.geomspace(slack, _LAST_SLACK, 8):
+    for scale in np.geomspace(slack, last_slack, 8 if slack > last_slack else 1):
         weights = 1 / (1 + (clues @ down / scale) ** 2)
         # The faint pull towards the last estimate decides where the clues do not.
         best = np.linalg.eigh((clues.T * weights) @ clues - np.outer(down, down))[1][:, 0]
@@ -102,30 +113,35 @@ def _plausible(horizons: Floats, clues: Floats, down: Floats) -> Floats:
     """Those that slope no more than the cameras leave in doubt. The others are paths, hills and roofs."""
     covariance = np.linalg.inv(clues.T @ clues + np.outer(down, down) / _HORIZON_SIGMA**2)
     directions = unit(horizons)
-    doubt = np.sqrt((directions @ covariance * directions).sum(1) + _HORIZON_SIGMA**2)
-    return horizons.compress(np.abs(directions @ down) < _PLAUSIBLE * doubt, axis=0)
+    sigmas = np.sqrt((directions @ covariance * directions).sum(1) + _HORIZON_SIGMA**2)
+    return horizons.compress(np.abs(directions @ down) < _PLAUSIBLE * sigmas, axis=0)
 
 
 def _with_lines(down: Floats, clues: Floats, planes: Floats) -> Floats:
-    """The vertical that the lines and the cameras agree on; the cameras' own if the lines do not agree."""
-    if len(planes) < _FEWEST_LINES:
-        return down
-    lines, shares = planes / _LINE_SIGMA, 1 / (np.abs(planes @ planes.T) > np.cos(_SAME_LINE)).sum(1)
-    first, second = np.random.default_rng(0).integers(len(planes), size=(2, _GUESSES))
-    candidates = np.cross(planes[first], planes[second])[first != second]
-    candidates = np.vstack([down, unit(candidates + 1e-9 * down)])
-    support = np.exp(-((candidates @ lines.T) ** 2) / 2) @ np.sqrt(shares)
-    best = candidates[(support - np.log1p((candidates @ clues.T / 2) ** 2).sum(1)).argmax()]
-    agreeing = np.abs(lines @ best) < _AGREEING
-    if shares @ agreeing < max(_FEWEST_LINES, _LEAST_AGREEMENT * shares.sum()):
-        return down
-    return _vertical(np.vstack([clues, lines[agreeing]]), best * np.copysign(1, best @ down), _LAST_SLACK)
+    """The mean vertical by the cameras and the lines, of which half are upright, or else none is: they are branches.
+
+    Unlike the likeliest vertical, the mean does not jump when the evidence for the two cases is about even.
+    """
+    # A pole that leans may be in many photos, and counts once.
+    shares = 1 / (np.abs(planes @ planes.T) > np.cos(_SAME_LINE)).sum(1)
+    across = np.linalg.svd(down[None])[2][1:]
+    centre, covariance = np.zeros(2), np.linalg.inv(across @ clues.T @ clues @ across.T + np.eye(2))
+    steps = np.mgrid[-4:4:41j, -4:4:41j].reshape(2, -1).T
+    for _ in range(2):  # the second grid is as fine as the evidence
+        offsets = centre + steps @ np.linalg.cholesky(covariance).T
+        verticals = unit(down + offsets @ across)
+        fits = np.exp(-((verticals @ planes.T / _LINE_SIGMA) ** 2) / 2) * 0.8 * _MOST_LEAN / _LINE_SIGMA
+        odds = np.logaddexp(0, np.log((1 + fits) / 2) @ shares) - 2.5 * np.log1p((verticals @ clues.T / 2) ** 2).sum(1)
+        weights = np.exp(odds - odds.max())
+        centre = np.average(offsets, 0, weights)
+        covariance = np.cov(offsets.T, aweights=weights, ddof=0) + covariance / 200
+    return unit(down + centre @ across)
 
 
 def squared(cameras: dict[int, Camera]) -> dict[int, Camera]:
     """A flat subject lies the way of most photos, or else of the first, with its middle at the origin."""
     turns = np.array([camera.rotation[0, 0] + 1j * camera.rotation[1, 0] for camera in cameras.values()])
-    usual = turns[(np.outer(turns, turns.conj()).real > _ALIKE).sum(1).argmax()]
+    usual = complex(*_commonest(np.column_stack([turns.real, turns.imag])))
     angle = np.angle(usual) + np.median(np.angle((turns / usual) ** 4)) / 4
     middle = np.mean([camera.position for camera in cameras.values()], axis=0) * (1, 1, 0)
     turn = rotation_about(np.array([0, 0, angle]))

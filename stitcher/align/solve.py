@@ -1,9 +1,8 @@
-"""From a connected view graph to its cameras."""
+"""From a view graph to its cameras."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -12,19 +11,18 @@ from stitcher.align.fit import Fit
 from stitcher.align.level import levelled, squared
 from stitcher.align.motion import best_motion, with_best_lens
 from stitcher.align.omissions import no_motion
+from stitcher.align.overlaps import beyond, contradicts, guess_of, overlapping
+from stitcher.align.placement import by_position
 from stitcher.geometry.camera import Camera
-from stitcher.geometry.rotation import unit
 from stitcher.image.lines import Lines, straight_lines
 from stitcher.model.alignment import Alignment, Guess, Key, Preview, Rejection
-from stitcher.model.graph import ViewGraph, components, first_of_each, hops_from, neighbours
+from stitcher.model.graph import ViewGraph, components, first_of_each
 from stitcher.model.options import Options
-from stitcher.runtime.arrays import Floats
 from stitcher.runtime.workers import Workers
 
 # A link is false if the cameras miss its points by this share of the diagonal, and this many times the usual error.
 _FALSE_ERROR, _FALSE_FACTOR = 0.015, 6
 _HOPELESS_ERROR = 0.03  # of the diagonal: ten times what a careless hand leaves
-_LEAST_OVERLAP = 0.06  # share of a photo, for the cameras to propose a pair
 _NEAR_HOPS = 2  # photos this few links apart are held together already; twice as many make a loop worth a harder look
 _MOST_SEARCHED = 8  # photos, for lines
 
@@ -40,14 +38,17 @@ class PairFinder(Protocol):
 def align(
     graph: ViewGraph, previews: Mapping[int, Preview], finder: PairFinder, options: Options, workers: Workers
 ) -> tuple[Alignment, ViewGraph]:
-    """Cameras for the photos, or for fewer if some hung on by false links; and the graph as the cameras judge it."""
+    """Cameras for the largest group, less what hung on by false links, and for the other photos that priors place.
+
+    Also gives the graph as the cameras judge it.
+    """
 
     def lines_of(photo: int) -> Lines:
         return straight_lines(previews[photo].grey)
 
     mode = options.mode if options.projection in ("auto", "planar") else "rotation"
     # The fit keeps one core busy. The others look for lines meanwhile, in case the camera turned.
-    searched = [] if mode == "flat" else _some(list(graph.views))
+    searched = [] if mode == "flat" else _some(graph.groups[0])
     with Workers(max(1, workers.jobs - 1)).started(lines_of, searched) as found:
         fit, graph = _fitted(graph, previews, finder, mode)
         motion, cameras = fit.bundle.motion, fit.bundle.cameras(fit.state)
@@ -57,7 +58,11 @@ def align(
             lines = dict(zip(searched, found(), strict=True))
             chosen = {photo: lines[photo] if photo in lines else lines_of(photo) for photo in _some(list(cameras))}
             cameras = levelled(cameras, fit.links, chosen)
-    return Alignment(motion, cameras, [pair for _, pair in sorted(graph.among(cameras).pairs.items())]), graph
+    doubts = tuple(_doubts(graph, previews, fit, cameras))
+    expected = by_position(graph, previews, motion, cameras)
+    cameras = dict(sorted((cameras | expected).items()))
+    pairs = [pair for _, pair in sorted(graph.among(cameras).pairs.items())]
+    return Alignment(motion, cameras, pairs, frozenset(expected), doubts), graph
 
 
 def _some(photos: Sequence[int]) -> Sequence[int]:
@@ -99,30 +104,24 @@ def _without_false_links(graph: ViewGraph, fit: Fit) -> ViewGraph:
 
 def _with_loops(graph: ViewGraph, cameras: dict[int, Camera], finder: PairFinder) -> ViewGraph:
     """Links the photos that overlap by their cameras, but are far apart in the graph."""
-
-    def carried(a: int, b: int, points: Floats) -> Floats:
-        return cameras[b].photo_from_world(cameras[a].world_from_photo(points))
-
-    def beyond(keys: Sequence[Key], hops: int) -> list[Key]:
-        linked = neighbours(graph.links)
-        near = {a: hops_from(a, linked, hops) for a in {a for a, _ in keys}}
-        return [(a, b) for a, b in keys if b not in near[a]]
-
-    keys = beyond(_overlapping(cameras), _NEAR_HOPS)
-    graph = finder.confirm(graph, {key: partial(carried, *key) for key in keys})
-    return finder.look_harder(graph, beyond(keys, 2 * _NEAR_HOPS))
+    keys = beyond(graph, overlapping(cameras), _NEAR_HOPS)
+    graph = finder.confirm(graph, {key: guess_of(cameras, key) for key in keys})
+    return finder.look_harder(graph, beyond(graph, keys, 2 * _NEAR_HOPS))
 
 
-def _overlapping(cameras: dict[int, Camera]) -> list[Key]:
-    """The pairs in which b sees a fair share of a's photo."""
-    photos = np.array(list(cameras))
-    shares = np.mgrid[0.04:0.96:12j, 0.04:0.96:12j].reshape(2, -1).T
-    probes = np.array([camera.world_from_photo(shares * camera.lens.size) for camera in cameras.values()])
-    directions = unit(probes)
-    centres = unit(directions.mean(1))
-    radii = np.linalg.norm(directions - centres[:, None], axis=-1).max(1) * 1.1
-    keys = []
-    for k, (b, camera) in enumerate(cameras.items()):
-        close = (photos < b) & (np.linalg.norm(centres - centres[k], axis=1) < radii + radii[k])
-        keys += [(int(a), b) for a in photos[close][camera.sees(probes[close]).mean(1) > _LEAST_OVERLAP]]
-    return keys
+def _doubts(graph: ViewGraph, previews: Mapping[int, Preview], fit: Fit, cameras: dict[int, Camera]) -> Iterator[str]:
+    def named(key: Key) -> str:
+        return " and ".join(view.name for view in sorted(map(graph.views.__getitem__, key), key=lambda v: v.index))
+
+    worst = int(fit.link_errors.argmax())
+    if np.median(fit.link_errors) > _FALSE_ERROR * fit.diagonal:
+        yield (
+            f"The photos fit poorly: {named(fit.links[worst].key)} by {fit.link_errors[worst]:.0f} px. "
+            "Turn the camera on one spot, or keep farther from near things."
+        )
+    unlinked = beyond(graph, overlapping(cameras, least=1 / 3), 2 * _NEAR_HOPS)
+    if clash := next((key for key in unlinked if contradicts(previews, cameras, key)), None):
+        yield (
+            f"{named(clash)} are placed on top of each other, but show different things. "
+            "Look there; leave out the one that does not belong, or add a photo between them."
+        )

@@ -26,13 +26,14 @@ from stitcher.runtime.progress import Stopwatch
 from stitcher.runtime.workers import Workers, usable_cores
 
 if TYPE_CHECKING:
-    from stitcher.align import omissions, solve
+    from stitcher.align import omissions, placement, solve
     from stitcher.api import panorama, projects
     from stitcher.api.panorama import Panorama
     from stitcher.compose import plan
     from stitcher.match import matcher
 else:
     omissions, solve = lazy.module("stitcher.align.omissions"), lazy.module("stitcher.align.solve")
+    placement = lazy.module("stitcher.align.placement")
     panorama, projects = lazy.module("stitcher.api.panorama"), lazy.module("stitcher.api.projects")
     plan, matcher = lazy.module("stitcher.compose.plan"), lazy.module("stitcher.match.matcher")
 
@@ -101,6 +102,7 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
         raise omissions.no_panorama(graph, previews)
     with stopwatch.stage("pairs"):
         group = survey.matcher.alone(graph, graph.groups[0])
+        group = replace(group, views={**group.views, **placement.spares(graph, graph.groups[0])})
     with stopwatch.stage("cameras"):
         alignment, group = solve.align(group, previews, survey.matcher, options, workers)
     graph = replace(

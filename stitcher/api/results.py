@@ -49,7 +49,12 @@ def describe_geometry(alignment: Alignment, plan: Plan) -> Entry:
         "motion": alignment.motion.name.lower(),
         "photos": [photo.name for photo in photos.values()],
         "error_px": _error_px(errors.values()),
-        "cameras": [_describe_camera(layer, plan, of_photo[layer.view.id]) for layer in layers],
+        "doubts": list(alignment.doubts),
+        "cameras": [
+            _describe_camera(layer, plan, of_photo[layer.view.id])
+            | {"placed_by": "position" if layer.view.id in alignment.by_position else "matches"}
+            for layer in layers
+        ],
         "pairs": [_describe_pair(link, photos, alignment) for link in pairs_as_given(alignment.links, photos)],
     }
 

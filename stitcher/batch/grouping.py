@@ -1,11 +1,12 @@
 """Sorts the photos of one folder into panoramas and strays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from stitcher.align.omissions import why_alone
+from stitcher.align.placement import spares
 from stitcher.api.cache import ImageCache
 from stitcher.api.results import Entry, omission, unreadable
 from stitcher.batch.store import DiskStore
@@ -58,9 +59,11 @@ class SortingJob:
         with stopwatch.stage("pairs"):
             matcher = Matcher(previews, self.store.mapping("features", photos), self.options, workers)
             graph = matcher.match(photos)
-        tried = neighbours(graph.pairs.values())
+        tried, placed = neighbours(graph.pairs.values()), set[int]()
         for group in graph.groups:
             first, *others = members = sorted((views[photo] for photo in group), key=lambda view: view.index)
+            if first.id in placed:
+                continue
             if not others:
                 preview = previews[first.id]
                 left_out[first.index] = omission(first.name, why_alone(graph, preview, tried[first.id]))
@@ -69,9 +72,12 @@ class SortingJob:
                     same = others[0] if view is first else first
                     left_out[view.index] = omission(view.name, f"repeats the view of {same.name}")
             else:
+                taken = {photo: view for photo, view in spares(graph, group).items() if photo not in placed}
+                placed.update(taken)
                 with stopwatch.stage("pairs"):
-                    self.store.put("graph", group[0], matcher.alone(graph, group))
-                groups.append(members)
+                    own = matcher.alone(graph, group)
+                self.store.put("graph", min([*group, *taken]), replace(own, views={**own.views, **taken}))
+                groups.append(sorted([*members, *(views[photo] for photo in taken)], key=lambda view: view.index))
         shares = [
             {stage: spent * len(each) / len(photos) for stage, spent in stopwatch.seconds.items()} for each in groups
         ]

@@ -1,6 +1,7 @@
 """Reduces and samples rasters, and evens out their contrast."""
 
 import math
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -54,3 +55,17 @@ def even_contrast(grey: Pixels) -> Pixels:
     strength += _NOISE
     detail /= strength
     return cv2.addWeighted(detail, _STRENGTH, detail, 0, MIDDLE, dtype=cv2.CV_8U)
+
+
+_COARSE_PIXELS = 4000  # so few that parallax and lens distortion stay within one
+_COARSE_BLURS = (0.8, 3)  # of those pixels: between the two lies detail, since exposure and vignetting are broader
+
+
+def coarse_overlap(a: Raster, b: Raster, b_from_a: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+    """The coarse detail (2, n) of two grey photos where they overlap, and their broad levels (2, n) there."""
+    a, b = fitted(a, _COARSE_PIXELS), fitted(b, _COARSE_PIXELS)
+    in_b = b_from_a(a.to_photo(grid.cell_points(a.box))).astype(np.float32)
+    shared = grid.within(b.from_photo(in_b), b.box)
+    both = np.dstack([a.pixels, values_at(b, in_b), np.ones_like(a.pixels)]) * shared[..., None].astype(np.float32)
+    fine, broad = (cv2.GaussianBlur(both, (0, 0), blur)[shared].T for blur in _COARSE_BLURS)
+    return fine[:2] / fine[2] - broad[:2] / broad[2], broad[:2] / broad[2]

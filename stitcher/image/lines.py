@@ -40,7 +40,8 @@ def _upright(edges: Pixels, strength: Floats, shortest: int) -> Floats:
     pieces: Integers = cv2.connectedComponents(edges)[1].take(cells)
     long.flat[cells] = np.bincount(pieces)[pieces] > _LARGEST_SPECK
     lines = cv2.HoughLinesP(long, 1, _HOUGH_STEP, shortest * 2 // 3, minLineLength=shortest, maxLineGap=shortest // 8)
-    return np.zeros((0, 2, 2)) if lines is None else _on_edge(lines.reshape(-1, 2, 2), strength)
+    ends = np.zeros((0, 2, 2)) if lines is None else lines.reshape(-1, 2, 2)
+    return _on_edge(ends[np.ptp(ends[..., 1], axis=1) >= shortest], strength)  # a fence's posts line up sideways
 
 
 def _on_edge(lines: Floats, strength: Floats) -> Floats:

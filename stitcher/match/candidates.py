@@ -9,18 +9,19 @@ import numpy as np
 
 from stitcher.model.alignment import Key
 from stitcher.model.graph import ViewGraph, consecutive, first_of_each, neighbours
-from stitcher.model.priors import metres
+from stitcher.model.priors import gimbal_rotations, metres
 from stitcher.model.view import View
 
 _PARTNERS = 4  # pairs tried for each photo, or for each group that stays apart
 _LEAST_SHARE = 0.15  # of a photo's best match count; a partner below this is rarely real, and cameras find it later
 _PAUSE = 120  # seconds between two frames of one panorama: enough to move a tripod's head and wait for a passer-by
 _STEP = 200  # metres between them: a drone's stride, or a poor GPS fix
+_METRES_PER_RADIAN = 10  # a turn counts as so long a move; far more than a hovering drone drifts
 _FEW, _MANY = 16, 128  # photos: so few that all may be looked at again; so many that only hints are followed
 _THIN_OVERLAP = 0.15  # share of a photo that a link's points span
 
 
-def best_partners(votes: Mapping[Key, int], group_of: Mapping[int, int]) -> set[Key]:
+def best_partners(votes: Mapping[Key, float], group_of: Mapping[int, int]) -> set[Key]:
     """For each group, its few pairs with other groups that have the most votes."""
     partners: dict[int, list[Key]] = defaultdict(list)
     for key in sorted(votes, key=lambda key: -votes[key]):
@@ -78,6 +79,19 @@ def steps(graph: ViewGraph, pools: Sequence[Sequence[int]]) -> set[Key]:
             # A raster scan starts each row below the start of the last.
             keys.update((group_of[a], b) for a, b in apart if group_of[b] == b and group_of[a] < a)
     return keys
+
+
+def nearby(graph: ViewGraph, pools: Sequence[Sequence[int]]) -> set[Key]:
+    """The pairs between groups that are nearest by GPS, or from one spot by their gimbal."""
+    group_of, closeness = first_of_each(graph.groups), {}
+    for pool in pools:
+        views, groups = [graph.views[photo] for photo in pool], np.array([group_of[photo] for photo in pool])
+        poses = np.nan_to_num(np.hstack([metres(views), _METRES_PER_RADIAN * gimbal_rotations(views)[:, 2]]))
+        for k in np.flatnonzero(poses.any(1) & (groups != np.bincount(groups).argmax())).tolist():
+            distances = np.where(groups != groups[k], np.linalg.norm(poses - poses[k], axis=1), np.inf)
+            for other in np.argsort(distances)[:_PARTNERS].tolist():
+                closeness[pool[min(k, other)], pool[max(k, other)]] = 1 / (1 + distances[other])
+    return best_partners({key: value for key, value in closeness.items() if value > 1 / _STEP}, group_of)
 
 
 def likely(graph: ViewGraph, votes: Mapping[Key, int], pools: Sequence[Sequence[int]]) -> set[Key]:

@@ -113,7 +113,7 @@ class _Comparison:
                 peaks.append(
                     (
                         height,
-                        evidence[place[::-1]],
+                        float(evidence[place[::-1]]),
                         rough @ _shift((np.add(place, box[:2]) - a.pixels.shape[::-1]) * a.step),
                     )
                 )

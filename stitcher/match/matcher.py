@@ -60,7 +60,11 @@ class Matcher:
             graph = self._searched(graph, self._thorough_features(photos), votes, skip=set())
 
         def hinted(graph: ViewGraph) -> set[Key]:
-            return candidates.steps(graph, pools) | candidates.likely(graph, votes, pools)
+            return (
+                candidates.steps(graph, pools)
+                | candidates.nearby(graph, pools)
+                | candidates.likely(graph, votes, pools)
+            )
 
         groups = len(views) + 1
         while 1 < len(graph.groups) < groups:
@@ -72,10 +76,10 @@ class Matcher:
 
     def alone(self, graph: ViewGraph, group: Sequence[int]) -> ViewGraph:
         """The graph that a group would have without the other photos, unless it would then fall apart."""
-        if len(group) == len(graph.views):
-            return graph
+        if len(group) == len(graph.views) or graph.is_settled:
+            return graph.among(group)
         own = self.match(group)
-        return own if len(own.groups) == 1 else graph.among(group)
+        return replace(own if len(own.groups) == 1 else graph.among(group), is_settled=True)
 
     def confirm(self, graph: ViewGraph, guesses: Mapping[Key, Guess]) -> ViewGraph:
         """With those of these pairs whose photos agree where the guess says."""

@@ -6,11 +6,9 @@ A poster or a logo that is seen in two scenes matches perfectly, but the rest of
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
-from stitcher.image import grid
-from stitcher.image.filters import fitted, values_at
+from stitcher.image.filters import coarse_overlap
 from stitcher.match.tracking import homography_guess
 from stitcher.model.alignment import Key, Pair, Preview, Rejection
 from stitcher.model.graph import ViewGraph, components, neighbours
@@ -19,8 +17,6 @@ from stitcher.runtime.arrays import Floats
 
 sparse = lazy.module("scipy.sparse")
 
-_PIXELS = 4000  # of the photos when they are compared: so few that parallax and lens distortion stay within one
-_BLURS = (0.8, 3)  # of those pixels: detail between the two is compared, since exposure and vignetting are broader
 _WEAK_CUT = 0.2  # of the weight of a usual link on either side
 
 
@@ -45,19 +41,7 @@ def _weight(a: Preview, b: Preview, link: Pair) -> float:
     """
     if link.coverage**2 > 2 * _WEAK_CUT:
         return link.coverage**2
-    small_a, small_b = fitted(a.grey, _PIXELS), fitted(b.grey, _PIXELS)
-    points = small_a.to_photo(grid.cell_points(small_a.box))
-    in_b = homography_guess(link.b_from_a)(points).astype(np.float32)
-    shared = grid.within(in_b, b.view.box).astype(np.float32)
-
-    def detail(pixels: Floats) -> Floats:
-        fine, broad = (
-            cv2.GaussianBlur(pixels * shared, None, blur) / (cv2.GaussianBlur(shared, None, blur) + 1e-9)  # type: ignore[call-overload]
-            for blur in _BLURS
-        )
-        return np.asarray(fine - broad)[shared > 0]
-
-    in_one, in_other = detail(small_a.pixels), detail(values_at(small_b, in_b))
+    (in_one, in_other), _ = coarse_overlap(a.grey, b.grey, homography_guess(link.b_from_a))
     correlation = in_one @ in_other / (np.linalg.norm(in_one) * np.linalg.norm(in_other) + 1e-9)
     return max(float(correlation), link.coverage, 0.03) ** 2
 

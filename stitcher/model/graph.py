@@ -22,6 +22,7 @@ class ViewGraph:
     views: Mapping[int, View]
     pairs: Mapping[Key, Pair]  # all that were compared, the rejected ones included
     lenses: Mapping[int, Lens] = field(default_factory=dict)  # of fisheyes, which are known before matching
+    is_settled: bool = False  # its largest group was matched with no other photo at hand
 
     @cached_property
     def links(self) -> list[Pair]:
