@@ -15,6 +15,7 @@ from stitcher.runtime.arrays import Floats
 
 MARGIN = 4  # cells around a photo's footprint: room for a blend, and for an edge that was displaced outwards
 _COARSE = 4  # cells between the points at which a projection is evaluated; it errs by 0.03 px on a 12 MP photo
+_BEHIND = 2.5  # radians from a fisheye's axis
 _FLAT_REACH = 20  # photo diagonals from a camera; a tilted photo may see the horizon of its plane
 _OUTLINE_POINTS = 32  # along each side of a photo
 
@@ -28,7 +29,11 @@ def photo_map(camera: Camera, canvas: Canvas, cells: Box, displacement: Raster |
     """For each cell of a box, the point of the photo that it shows: float32 (m, n, 2)."""
     coarse = grid.cells_around(cells, _COARSE)
     exact = camera.photo_from_world(canvas.world_from_canvas(*grid.cell_centres(coarse, _COARSE)))
-    points = grid.enlarge(exact.astype(np.float32), coarse, _COARSE, cells)
+    if camera.lens.fisheye and np.linalg.norm(exact - camera.lens.centre, axis=-1).max() > _BEHIND * camera.lens.focal:
+        # Straight behind the lens, neighbours lie on opposite sides of the photo, and their mean lies within it.
+        points = camera.photo_from_world(canvas.world_from_canvas(*grid.cell_centres(cells, 1))).astype(np.float32)
+    else:
+        points = grid.enlarge(exact.astype(np.float32), coarse, _COARSE, cells)
     return points + values_at(displacement, points) if displacement else points
 
 

@@ -96,6 +96,8 @@ def test_one_file_serves_both_lenses_of_a_dual_fisheye(tmp_path):
     for seed, panorama in enumerate([stitcher.stitch([path]), stitcher.stitch([tmp_path / "1.jpg"], template=path)]):
         picture = panorama.to_array(alpha=True)
         assert picture[..., 3].all() and tools.difference(picture, truth(panorama, seed)) < 6
+        front = tools.placed(panorama.save_layers(tmp_path / "layers")[0], 720, 360)
+        assert not front[120:240, :100, 3].any() and not front[120:240, -100:, 3].any()  # what is behind it
         panorama.save_project(again := tmp_path / "again.pto")
         assert tools.difference(stitcher.stitch([again]).to_array(alpha=True), picture) < 1
 
