@@ -64,6 +64,7 @@ class Bundle:
     points: Floats  # (2, pairs, k, 2)
     weights: Floats  # (pairs, 1): below 1 where points had to be repeated to fill the block
     noise: float = 1  # pixels: the scale of the Cauchy loss
+    parallax: Floats | None = None  # (pairs, 1, 2): the way that near things stray, by a share from 0 to 1
     _last: list[tuple[BundleState, _Carried]] = field(default_factory=list, init=False)
 
     @classmethod
@@ -87,7 +88,10 @@ class Bundle:
     def only(self, pairs: Mask) -> "Bundle":
         if pairs.all():
             return self  # with what it has carried
-        return replace(self, ends=self.ends[pairs], points=self.points[:, pairs], weights=self.weights[pairs])
+        parallax = None if self.parallax is None else self.parallax[pairs]
+        return replace(
+            self, ends=self.ends[pairs], points=self.points[:, pairs], weights=self.weights[pairs], parallax=parallax
+        )
 
     def cameras(self, state: BundleState) -> dict[int, Camera]:
         lenses = [
@@ -112,7 +116,7 @@ class Bundle:
 
     def errors(self, state: BundleState) -> Floats:
         """In pixels, (pairs, k)."""
-        errors: Floats = np.abs(as_complex(self._carried(state).residuals))[..., 0]
+        errors: Floats = np.abs(as_complex(self._forgiven(self._carried(state).residuals)))[..., 0]
         return errors
 
     def loss(self, errors: Floats) -> Floats:
@@ -157,7 +161,19 @@ class Bundle:
             -b_by_ray_a @ ray_by_a @ a_by_lens,
             b_by_lens,
         ]
-        return np.concatenate(parts, -1), residuals
+        jacobian = np.concatenate(parts, -1)
+        if self.parallax is not None:
+            jacobian = self._forgiving(residuals) @ jacobian
+        return jacobian, self._forgiven(residuals)
+
+    def _forgiven(self, residuals: Floats) -> Floats:
+        return residuals if self.parallax is None else (self._forgiving(residuals) @ residuals[..., None])[..., 0]
+
+    def _forgiving(self, residuals: Floats) -> Floats:
+        """Matrices (pairs, k, 2, 2) that shrink what nearness explains of each residual, and half of the opposite."""
+        assert self.parallax is not None
+        shares = np.where((residuals * self.parallax).sum(-1) < 0, 1, 0.5)[..., None, None]
+        return np.asarray(np.eye(2) - shares * self.parallax[..., None] * self.parallax[..., None, :])
 
     def stepped(self, state: BundleState, step: Floats) -> BundleState:
         poses, lenses = np.split(step.reshape(-1, 6), [len(self.photos)])

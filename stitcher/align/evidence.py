@@ -75,6 +75,20 @@ class Clues:
         return cls(float(odds), float(np.percentile(np.concatenate(off), 70)), is_regular(graph))
 
 
+def is_unbeatable(rotation: Fit, clues: Clues) -> bool:
+    """Whether a flat subject could not win even with a perfect fit. This spares most jobs the fitting of one."""
+    gain = (
+        2
+        * _points(rotation.bundle).sum()
+        * np.log(rotation.error / rotation.diagonal / np.hypot(clues.relief, _LEAST_ERROR) + 1e-9)
+    )
+    handicap = (
+        clues.for_rotation + _UNUSUAL * (rotation.kit.hinted[0] - 1) + _SWEEP_COST * (len(rotation.kit.photos) - 1)
+    )
+    is_wide = rotation.state.lenses[0].focal < (1 + FOCAL_SIGMA) * USUAL_FOCAL * rotation.diagonal
+    return bool(is_wide and rotation.within_reach.all() and handicap > gain)
+
+
 def likeliest(fits: Sequence[Fit], clues: Clues) -> Fit:
     """A stage's optics repeat their error at each step. That is no cause to let its tiles tilt, turn or grow."""
     best = min(fits, key=lambda fit: cost(fit, clues))

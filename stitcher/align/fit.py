@@ -9,11 +9,13 @@ import numpy as np
 from stitcher.align.bundle import FOCAL, B, Bundle, BundleState
 from stitcher.align.lenses import LensKit
 from stitcher.geometry.camera import Motion
+from stitcher.geometry.rotation import unit
 from stitcher.model.alignment import Pair
 from stitcher.runtime.arrays import Floats, Mask
 
 _ROUGH_POINTS, _MOST_ROUGH_POINTS = 60, 800  # for each link, and in all
 _FINE_POINTS = 5000
+_PARALLAX = 0.003  # of the diagonal: from here on, a turning camera's error is mostly parallax
 _TOLERANCE = 0.005  # share of the cost; a step that gains less is the last
 _REACH = 0.15  # of the diagonal
 _WIDEST_NOISE = 0.05  # of the diagonal: wide enough that the last link of a ring pulls it shut
@@ -62,6 +64,12 @@ class Fit:
     def fine(self) -> "Fit":
         """The same cameras, on all the points that add accuracy."""
         bundle = Bundle.of(self.bundle.motion, self.kit, self.links, _FINE_POINTS)
+        if bundle.motion is Motion.ROTATION:
+            # A hand carries the camera the way that it turns, so near things stray along the step, and beyond the
+            # far scene. A fit that took this for an error would roll the camera, and tilt the buildings.
+            steps = unit(np.mean(bundle.points[1] - bundle.points[0], axis=1, keepdims=True) + 1e-9)
+            shares = 0.9 / (1 + (_PARALLAX * self.diagonal / (self.link_errors + 1e-9)) ** 2)
+            bundle = replace(bundle, parallax=steps * np.sqrt(shares)[:, None, None])
         return replace(self, bundle=replace(bundle, noise=self.bundle.noise))
 
     def settled(self, noise: float | None = None) -> "Fit":

@@ -1,6 +1,7 @@
 """First poses for the bundle adjustment, chained along the most trusted links."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import cv2
 import numpy as np
@@ -31,7 +32,7 @@ def trusted_tree(links: Sequence[Pair]) -> Tree:
 
 def chained(motion: Motion, kit: LensKit, tree: Tree) -> BundleState:
     lenses = kit.by_photo()
-    fit = rotation_between if motion is Motion.ROTATION else best_similarity
+    fit = rotation_between if motion is Motion.ROTATION else partial(_slide_between, motion)
     camera_from_world = {tree[0][0]: np.eye(3)}
     for parent, photo, link in tree:
         rays = {link.a: lenses[link.a].unproject(link.points.in_a), link.b: lenses[link.b].unproject(link.points.in_b)}
@@ -48,10 +49,11 @@ def rotation_between(rays_a: Floats, rays_b: Floats) -> Floats:
     return best_rotation(unit(rays_a), unit(rays_b))
 
 
-def best_similarity(points_a: Floats, points_b: Floats) -> Floats:
-    """The least-squares b_from_a among turns, zooms and shifts, of points (n, 2) or rays at depth 1."""
-    a, b = points_a[:, :2] @ (1, 1j), points_b[:, :2] @ (1, 1j)
+def _slide_between(motion: Motion, rays_a: Floats, rays_b: Floats) -> Floats:
+    """The least-squares b_from_a of rays at depth 1: a shift, with as much of a turn and a zoom as the motion has."""
+    a, b = rays_a[:, :2] @ (1, 1j), rays_b[:, :2] @ (1, 1j)
     twist = np.vdot(a - a.mean(), b - b.mean()) / np.vdot(a - a.mean(), a - a.mean())
+    twist = twist if motion.can_near else twist / abs(twist) if motion.can_roll else 1 + 0j
     shift = b.mean() - twist * a.mean()
     return np.array([[twist.real, -twist.imag, shift.real], [twist.imag, twist.real, shift.imag], [0, 0, 1]])
 

@@ -21,24 +21,34 @@ _LENS_LADDER: tuple[tuple[int, ...], ...] = ((FOCAL,), (FOCAL, B), (FOCAL, B, A)
 
 def best_motion(graph: ViewGraph, previews: Mapping[int, Preview], mode: str) -> Fit:
     """For a connected graph."""
-    if mode == "auto" and len(graph.views) > _MOST_JUDGED and not graph.lenses:
+    motions = [each for each in Motion if ("rotation" if graph.lenses else mode) in ("auto", each.mode)]
+    if len(graph.views) > _MOST_JUDGED and len(motions) > 1:
         linked = neighbours(graph.links)
-        part = list(hops_from(max(linked, key=lambda photo: len(linked[photo])), linked))[:_MOST_JUDGED]
-        mode = best_motion(graph.among(part), previews, mode).bundle.motion.mode
-    fits = list(explanations(graph, mode))
-    return fits[0] if len(fits) == 1 else evidence.likeliest(fits, evidence.Clues.of(graph, previews))
+        photos = list(hops_from(max(linked, key=lambda photo: len(linked[photo])), linked))[:_MOST_JUDGED]
+        part = best_motion(graph.among(photos), previews, mode)
+        whole = _likeliest(graph, previews, [part.bundle.motion])
+        if not part.bundle.motion.is_flat or whole.link_errors.max() < 4 * part.link_errors.max():
+            return whole
+        motions = [each for each in motions if each.is_flat]
+    return _likeliest(graph, previews, motions)
 
 
-def explanations(graph: ViewGraph, mode: str) -> Iterator[Fit]:
+def _likeliest(graph: ViewGraph, previews: Mapping[int, Preview], motions: Sequence[Motion]) -> Fit:
+    clues, fits = evidence.Clues.of(graph, previews), list[Fit]()
+    for motion in motions:
+        fits += explanations(graph, motion)
+        if motion is Motion.ROTATION and any(evidence.is_unbeatable(fit, clues) for fit in fits):
+            break
+    return fits[0] if len(fits) == 1 else evidence.likeliest(fits, clues)
+
+
+def explanations(graph: ViewGraph, motion: Motion) -> Iterator[Fit]:
     views, links, tree = list(graph.views.values()), graph.links, trusted_tree(graph.links)
-    if graph.lenses or mode != "flat":
+    if motion.is_flat:
+        yield Fit.rough(motion, kit := lenses_for_flat(views), links, chained(motion, kit, tree))
+    else:
         for kit in [known_lenses(views, graph.lenses)] if graph.lenses else lenses_for_rotation(views, tree):
             yield from _rotations(kit, links, tree)
-    if not graph.lenses and mode != "rotation":
-        kit = lenses_for_flat(views)
-        yield (similar := Fit.rough(Motion.SIMILARITY, kit, links, chained(Motion.SIMILARITY, kit, tree)))
-        for motion in (Motion.TRANSLATION, Motion.RIGID, Motion.PERSPECTIVE):
-            yield _as(similar, motion)
 
 
 def with_best_lens(fit: Fit) -> Fit:
@@ -73,10 +83,3 @@ def _rotations(kit: LensKit, links: Sequence[Pair], tree: Tree) -> Iterator[Fit]
         yield fitted(closing)
     elif not kit.hinted[0] and _LONG_FOCAL < kit.lenses[0].focal / first.diagonal < 3 * _LONG_FOCAL:
         yield fitted(kit.zoomed(1))
-
-
-def _as(fit: Fit, motion: Motion) -> Fit:
-    """The fit of another flat motion, started from this one."""
-    rotations = fit.state.rotations if motion.can_roll else np.broadcast_to(np.eye(3), fit.state.rotations.shape)
-    state = BundleState(rotations, fit.state.positions * (1, 1, motion.can_near), fit.state.lenses)
-    return replace(fit, bundle=replace(fit.bundle, motion=motion), state=state).settled()

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from stitcher.align.clouds import without_clouds
 from stitcher.align.fit import Fit
 from stitcher.align.level import levelled, squared
 from stitcher.align.motion import best_motion, with_best_lens
@@ -50,6 +51,8 @@ def align(
     # The fit keeps one core busy. The others look for lines meanwhile, in case the camera turned.
     searched = [] if mode == "flat" else _some(graph.groups[0])
     with Workers(max(1, workers.jobs - 1)).started(lines_of, searched) as found:
+        if mode != "flat":
+            graph = graph.with_pairs(without_clouds(link, previews[link.a]) for link in graph.links)
         fit, graph = _fitted(graph, previews, finder, mode)
         motion, cameras = fit.bundle.motion, fit.bundle.cameras(fit.state)
         if motion.is_flat:

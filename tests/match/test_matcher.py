@@ -67,7 +67,7 @@ def motion_of_two(points, lens):
     graph, grey = ViewGraph(views, {link.key: link}), Raster(np.zeros((9, 9), np.uint8))
     clues = evidence.Clues.of(graph, {id: Preview(view, grey, grey) for id, view in views.items()})
     undecided = replace(clues, for_rotation=0)  # so that only the points speak
-    return min(explanations(graph, "auto"), key=lambda fit: evidence.cost(fit, undecided)).bundle.motion
+    return evidence.likeliest([fit for each in Motion for fit in explanations(graph, each)], undecided).bundle.motion
 
 
 @pytest.mark.parametrize("seed", range(4))
