@@ -171,7 +171,7 @@ class _Differences:
 
     def centred(self) -> tuple[Floats, Floats, Floats]:
         """Terms, differences in brightness and their weights, less the mean of each overlap."""
-        weights = self.weights.mean(1)
+        weights = self.weights.sum(1)
         brightness = _mean(self.logs - _mean(self.logs, self.weights), self.weights, 1)[:, 0]
         return self.terms - _mean(self.terms, weights[..., None], 1), brightness, weights
 
