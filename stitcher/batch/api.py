@@ -103,6 +103,7 @@ def _run(
     if scheduler:  # workers have working directories of their own
         template, mask = (name and str(Path(name).absolute()) for name in (options.template, options.mask))
         manifest, options = replace(manifest, output=output.absolute()), replace(options, template=template, mask=mask)
+        outputs = replace(outputs, report=outputs.report and outputs.report.absolute())
         running = cluster_at(scheduler, threads)
     with running as runner, _scratch(manifest, dry_run) as scratch:
         Batch(options, outputs, manifest, scratch, runner, workers, dry_run, result).run(folders)

@@ -35,7 +35,7 @@ class StitchingJob:
     store: DiskStore
     manifest: Manifest
     options: Options
-    outputs: Outputs  # of which the picture's suffix and whether there is a report count, not their names
+    outputs: Outputs  # of the picture, only the suffix counts; the report is the index
 
     @property
     def photos(self) -> Sequence[View]:
@@ -76,7 +76,7 @@ class StitchingJob:
         except StitchError as error:
             own["failed"].append(failure((photo.name for photo in self.photos), error))
         if outputs.report:
-            pages.write_page(outputs.report, own, panorama, surveys[-1])
+            pages.write_page(outputs.report, own, panorama, surveys[-1], index=self.outputs.report)
             for entry in own["panoramas"] + own["failed"]:
                 entry["report"] = outputs.report.name
             if panorama and not own["failed"]:

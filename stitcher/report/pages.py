@@ -1,32 +1,31 @@
 """Fills the report's templates. Jinja escapes every value, so file names and EXIF stay text."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 import jinja2
 
 from stitcher import __version__
+from stitcher.api.cache import ImageCache
 from stitcher.api.panorama import Panorama
 from stitcher.api.pipeline import Survey
-from stitcher.api.results import Entry, layers_as_given, pairs_as_given
+from stitcher.api.results import Entry, layers_as_given
 from stitcher.io.atomic import replacing
 from stitcher.io.signature import REPORT_OPENING
 from stitcher.io.write import path_from
-from stitcher.model.alignment import Pair
-from stitcher.model.view import View
-from stitcher.report import drawings, pictures
+from stitcher.report import pictures
+from stitcher.report.findings import Findings, key_of
+from stitcher.report.viewer import describe_view
 from stitcher.runtime.errors import StitchError
 
-_VIEW_PIXELS = 12_000_000  # of the panorama on its page: enough to look at a seam, in 2 or 3 MB
-_PHOTO_PIXELS = 200_000  # of each photo on that page: enough to tell a true match from a false one
-_ALL_PHOTOS_PIXELS = 30_000_000  # keeps the page of a large job to a few MB
+_PHOTO_PIXELS = 200_000  # of each photo on a page: enough to tell a true match from a false one
+_ALL_PHOTOS_PIXELS = 12_000_000  # keeps the page of a large job to a few MB
 _STRAY_PIXELS = 25_000  # in an index: enough to recognise the photo
 _MOST_STRAYS_SHOWN = 200  # with a picture, in an index
-_MOST_NODES = 500  # of a match graph; laying it out takes their square
-_PAIR_HEIGHT, _PAIR_GAP = 1000, 20  # units of a pair's drawing
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("stitcher.report"),
@@ -35,91 +34,75 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["basename"] = os.path.basename
+_TEMPLATES.filters.update(basename=os.path.basename, dirname=os.path.dirname, key=key_of)
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
-def write_page(path: Path, result: Entry, panorama: Panorama | None, survey: Survey | None) -> None:
-    """The page of one job, with as much as is known: a job that failed may have no panorama, or not even a survey."""
+def write_page(
+    path: Path, result: Entry, panorama: Panorama | None, survey: Survey | None, index: Path | None = None
+) -> None:
+    """The page of one job, with as much as is known: a job that failed may have no panorama, or not even a survey.
+
+    A batch's page has an `index`, and its result names the picture within the page's own folder.
+    """
     source = survey or panorama
     photos = dict(sorted(source.cache.photos.items(), key=lambda item: item[1].index)) if source else {}
     pairs = list(survey.graph.pairs.values()) if survey else panorama.alignment.pairs if panorama else []
-    pairs = sorted(pairs_as_given(pairs, photos), key=lambda pair: bool(pair.rejection))
-    entry = next(iter(result["panoramas"]), None) or (panorama and panorama.describe())
-    errors = {(pair["a"], pair["b"]): pair["error_px"] for pair in entry["pairs"]} if entry else {}
+    findings, written = Findings(photos, pairs, panorama), next(iter(result["panoramas"]), None)
+    entry = written or (panorama and panorama.describe())
+    layers = layers_as_given(panorama.plan) if panorama else []
     view = None
     with suppress(StitchError):  # a photo that broke the rendering; the result names it
-        view = panorama and _view(panorama)
+        view = describe_view(panorama) if panorama else None
+    seams = [crop["key"] for crop in view["crops"]] if view else []
+    featured = {*findings.nearest_misses, *(id for key in seams for id in key)}
+    featured.update(id for misses in findings.nearest_misses.values() for pair in misses for id in pair.key)
     _write(
         path,
         "page.html",
         result=result,
         entry=entry,
+        picture=written and (path.parent if index else Path()) / written["output"],
+        index=index,
         view=view,
+        findings=findings,
         photos=photos,
-        uris=_photo_uris(photos, survey),
-        ids={photo.name: id for id, photo in photos.items()},
+        cameras=dict(zip((layer.view.id for layer in layers), entry["cameras"] if entry else (), strict=True)),
+        uris=_photo_uris(source.cache, featured) if source else {},
         seconds=source.stopwatch.seconds if source else {},
-        graph=_graph(photos, pairs) if pairs and len(photos) <= _MOST_NODES else None,
-        pairs=[_pair(pair, photos, errors) for pair in pairs],
+        pairs=findings.drawn_pairs(seams),
     )
 
 
 def write_index(path: Path, result: Entry, thumbnails: Sequence[str | None]) -> None:
     """The page of a batch, which links to the page of each panorama."""
 
-    def link(name: str) -> str:
-        page = path_from(path.parent, Path(name))
-        return page.as_uri() if page.is_absolute() else "./" + quote(os.fsencode(page.as_posix()))
-
     def strays() -> Iterator[tuple[Entry, str | None]]:
         for count, each in enumerate(result["left_out"]):
             is_shown = count < _MOST_STRAYS_SHOWN
             yield each, pictures.photo_uri(each["photo"], _STRAY_PIXELS) if is_shown else None
 
-    panoramas = zip(result["panoramas"], thumbnails, strict=True)
-    _write(path, "index.html", result=result, panoramas=panoramas, strays=strays(), link=link)
+    panoramas = sorted(zip(result["panoramas"], thumbnails, strict=True), key=lambda each: not each[0].get("doubts"))
+    _write(path, "index.html", result=result, panoramas=panoramas, strays=strays())
 
 
 def _write(path: Path, template: str, **values: object) -> None:
+    parts = _TEMPLATES.get_template(template).generate(version=__version__, link=partial(_link, path), **values)
     # A file's name need not be valid Unicode.
     with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
         file.write(REPORT_OPENING)
-        file.writelines(_TEMPLATES.get_template(template).generate(version=__version__, **values))
+        file.writelines(parts)
 
 
-def _view(panorama: Panorama) -> Entry:
-    """The picture, and what is drawn over it in the pixels of the full panorama."""
-    plan, reduced = panorama.plan, pictures.reduced_panorama(panorama, _VIEW_PIXELS)
+def _link(page: Path, target: str | Path) -> str:
+    path = path_from(page.parent, Path(target))
+    return path.as_uri() if path.is_absolute() else "./" + quote(os.fsencode(path.as_posix()))
+
+
+def _photo_uris(cache: ImageCache, featured: Container[int]) -> dict[int, str]:
+    """The photos that the page leads to keep their size in a job of any size."""
+    usual = min(_PHOTO_PIXELS, _ALL_PHOTOS_PIXELS / len(cache.photos))
     return {
-        "uri": pictures.panorama_uri(reduced),
-        "factor": round(plan.scale / reduced.plan.scale),
-        "seams": drawings.seams(plan),
-        "outlines": [(layer.view, drawings.outline(layer, plan.canvas)) for layer in layers_as_given(plan)],
-    }
-
-
-def _photo_uris(photos: Mapping[int, View], survey: Survey | None) -> dict[int, str | None]:
-    pixels = min(_PHOTO_PIXELS, _ALL_PHOTOS_PIXELS / max(len(photos), 1))
-    if not survey:
-        return {id: pictures.photo_uri(photo.name, pixels) for id, photo in photos.items()}
-    profile, previews = survey.cache.format.profile, survey.cache.previews
-    return {id: pictures.raster_uri(preview.colour, profile, pixels) for id, preview in previews.items()}
-
-
-def _graph(photos: Mapping[int, View], pairs: Sequence[Pair]) -> Entry:
-    places = drawings.graph_layout(sorted(photos), [pair for pair in pairs if not pair.rejection]).round(3)
-    return {"places": dict(zip(sorted(photos), places.tolist(), strict=True)), "size": places.max(0).tolist()}
-
-
-def _pair(pair: Pair, photos: Mapping[int, View], errors: Mapping[tuple[str, str], float | None]) -> Entry:
-    a, b = photos[pair.a], photos[pair.b]
-    scales = _PAIR_HEIGHT / a.height, _PAIR_HEIGHT / b.height
-    left = a.width * scales[0] + _PAIR_GAP
-    return {
-        "pair": pair,
-        "error_px": errors.get((a.name, b.name)),
-        "boxes": [(a.id, 0, round(a.width * scales[0])), (b.id, round(left), round(b.width * scales[1]))],
-        "size": (round(left + b.width * scales[1]), _PAIR_HEIGHT),
-        "inliers": drawings.match_lines(pair.matches[pair.inliers], *scales, left),
-        "outliers": drawings.match_lines(pair.matches[~pair.inliers], *scales, left),
+        id: pictures.preview_uri(preview, cache.format.profile, _PHOTO_PIXELS if id in featured else usual)
+        for id, preview in cache.previews.items()
     }
