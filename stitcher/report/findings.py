@@ -21,7 +21,7 @@ _MOST_PAIRS = 300  # that are drawn; each takes up to 2 kB, and time to open the
 _MOST_EXPLAINED = 30  # photos left out whose pairs are drawn beside them
 _PAIRS_OF_STRAY = 3
 _MOST_NODES = 500  # of a match graph; laying it out takes their square
-_NODE_DISTANCE = 125  # CSS pixels: room for a thumbnail and a name
+_NODE_DISTANCE = 105  # CSS pixels: room for a thumbnail and a name
 _PAIR_HEIGHT, _PAIR_GAP = 1000, 20  # units of a pair's drawing
 
 
@@ -81,11 +81,11 @@ class Findings:
         """Of the first photos left out. A pair with a photo that the reason names comes first."""
         misses = {}
         for id, reason in list(self.left_out.items())[:_MOST_EXPLAINED]:
-            named = {other for _, other in self.mentions(reason)} - {id}
+            named = set(self.named_in(reason)) - {id}
             misses[id] = sorted(self.pairs_of[id], key=lambda pair: named.isdisjoint(pair.key))[:_PAIRS_OF_STRAY]
         return misses
 
-    def drawn_pairs(self, wanted: Iterable[Key]) -> dict[Key, Pair]:
+    def drawn_pairs(self, wanted: Iterable[tuple[int, ...]]) -> dict[Key, Pair]:
         """The used ones from the largest error down, then the others. If they are too many, `wanted` ones stay."""
         wanted = {*wanted, *(key_of(pair) for pairs in self.nearest_misses.values() for pair in pairs)}
         pairs = {key_of(pair): pair for pair in self._pairs}
@@ -112,6 +112,9 @@ class Findings:
         names = "|".join([*map(re.escape, sorted(ids, key=len, reverse=True)), "--[a-z-]+"])
         for piece in re.split(rf"(?<!\S)({names})(?!\w)", sentence):
             yield piece, ids.get(piece)
+
+    def named_in(self, sentence: str) -> tuple[int, ...]:
+        return tuple(sorted({id for _, id in self.mentions(sentence) if id is not None}))
 
     def graph(self) -> Entry | None:
         if not self.tried or len(self.photos) > _MOST_NODES:

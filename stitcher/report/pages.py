@@ -70,7 +70,7 @@ def write_page(
         cameras=dict(zip((layer.view.id for layer in layers), entry["cameras"] if entry else (), strict=True)),
         uris=_photo_uris(source.cache, featured) if source else {},
         seconds=source.stopwatch.seconds if source else {},
-        pairs=findings.drawn_pairs(seams),
+        pairs=findings.drawn_pairs([*seams, *map(findings.named_in, entry["doubts"] if entry else ())]),
     )
 
 

@@ -19,7 +19,7 @@ from stitcher.runtime.arrays import Floats, Integers
 
 ndimage = lazy.module("scipy.ndimage")
 
-NOBODY = -1
+FILLED, _EMPTY = -1, -2  # in place of a photo's id
 _MOST_SAMPLES = 30_000  # along one line, as `cv2.remap` allows
 _NOISE_SIGMA = 1.5  # preview pixels; what is finer is noise, or differs by the resampling alone
 _WINDOW = 25  # preview pixels of seam that are judged together
@@ -29,7 +29,7 @@ _MASKING = 12  # grey levels of detail all around, as in twigs or grass, that hi
 
 @dataclass(frozen=True)
 class Borders:
-    regions: dict[int, list[Floats]]  # polygons around what each photo shows, holes included; `NOBODY` has the gaps
+    regions: dict[int, list[Floats]]  # polygons around what each photo shows, holes included; also for `FILLED`
     seams: dict[Key, list[Floats]]  # the lines along which two photos meet
     cell: int  # pixels; about how far a line may be off
 
@@ -46,9 +46,9 @@ class Spot:
 
 def borders_of(plan: Plan) -> Borders:
     size = max(1, round(plan.canvas.scale / plan.small.scale))
-    owners = np.pad(_owners(plan, size), 1, constant_values=NOBODY - 1)
+    owners = np.pad(_owners(plan, size), 1, constant_values=_EMPTY)
     regions, seams = defaultdict(list), defaultdict(list)
-    for owner, cells in enumerate(ndimage.find_objects(owners - NOBODY + 1), NOBODY):
+    for owner, cells in enumerate(ndimage.find_objects(owners - _EMPTY), FILLED):
         if cells is None:
             continue
         box = Box(cells[1].start, cells[0].start, cells[1].stop, cells[0].stop).grown(1)
@@ -61,7 +61,7 @@ def borders_of(plan: Plan) -> Borders:
             others = around[:, contour[:, 1], contour[:, 0]].max(0)  # the later photo, so each seam comes once
             starts = 1 + np.flatnonzero(np.diff(others))
             for other, run in zip(others[[0, *starts]].tolist(), np.split(contour, starts), strict=True):
-                if NOBODY < owner < other and len(run) > 1:
+                if FILLED < owner < other and len(run) > 1:
                     seams[owner, other].append(_line(run, box, size))
     return Borders(dict(regions), dict(seams), size)
 
@@ -73,7 +73,17 @@ def _owners(plan: Plan, size: int) -> Integers:
     x = np.rint(np.arange(canvas.width) * scale + left).astype(int)
     y = np.rint(np.arange(canvas.height) * scale + top).astype(int)
     x = x % small.width if small.is_closed else x.clip(-1, small.width)
-    owners: Integers = np.pad(plan.owners, 1, constant_values=NOBODY)[np.ix_(y.clip(-1, small.height) + 1, x + 1)]
+    owners: Integers = np.pad(plan.owners, 1, constant_values=FILLED)[np.ix_(y.clip(-1, small.height) + 1, x + 1)]
+    gaps = owners == FILLED
+    if not plan.fill:
+        owners[gaps] = _EMPTY
+    elif plan.fill.left_open is not None:
+        fill_from_cells = (plan.fill.canvas.matrix @ np.linalg.inv(canvas.matrix))[:2]
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        left_open = cv2.warpAffine(
+            plan.fill.left_open, fill_from_cells, canvas.box[2:], None, flags, cv2.BORDER_REPLICATE
+        )
+        owners[gaps & (left_open > 0)] = _EMPTY
     return owners
 
 
@@ -124,7 +134,7 @@ def _differences(values: Floats) -> Floats:
     """Between two rows of samples (2, n), around each place, once their local means and overall contrasts are equal."""
     values = ndimage.gaussian_filter1d(values, _NOISE_SIGMA)
     detail = values - ndimage.uniform_filter1d(values, _WINDOW)
-    contrast = values.std(1, keepdims=True) + 1
+    contrast = np.subtract(*np.percentile(values, (75, 25), 1, keepdims=True)) + 1  # which a fault hardly changes
     a, b = detail * (contrast.mean() / contrast)
     clutter = np.minimum(*(ndimage.median_filter(np.abs(each), 3 * _WINDOW) for each in (a, b)))
     return np.asarray(np.sqrt(ndimage.uniform_filter1d((a - b) ** 2, _WINDOW).clip(0)) / (1 + clutter / _MASKING))

@@ -42,7 +42,7 @@ def flat(tmp_path_factory):
     save_all(folder / "card", row(2, 2), "other")
 
     def with_doubt(path, result, panorama, survey):
-        result["panoramas"][0]["doubts"] = [f"{names[2]} may be out of place."]
+        result["panoramas"][0]["doubts"] = [f"{names[1]} and {names[2]} fit poorly."]
         last = frozenset(id for id, photo in panorama.cache.photos.items() if photo.name == names[2])
         write_page(path, result, replace(panorama, alignment=replace(panorama.alignment, by_position=last)), survey)
 
@@ -155,6 +155,7 @@ def test_a_finger_scrolls_the_page_until_a_pinch_zooms_around_its_middle(visit, 
     touch(page, [at(page)], [at(page, 60, -40)])
     assert looking_at(page, flat)[1] == pytest.approx((x - 60 / zoom, y + 40 / zoom), abs=2)
     page.tap("#zoom-fit")
+    assert looking_at(page, flat)[0] == pytest.approx(fit, rel=0.02)
     before = page.evaluate("scrollY")
     touch(page, [at(page)], [at(page, 0, -100)])
     page.wait_for_function("(before) => scrollY > before + 50", arg=before)
@@ -210,7 +211,8 @@ def test_the_first_screen_leads_from_a_left_out_photo_to_its_reason(visit, flat)
     expect(verdict).to_be_in_viewport(ratio=1)
     expect(verdict).to_contain_text("Check this picture: 3 photos left out, 1 doubt, 1 seam to look at.")
     expect(verdict).to_contain_text("which is a small error")
-    expect(verdict).to_contain_text(f"{MARKUP}2.jpg may be out of place.")
+    expect(verdict).to_contain_text(f"{MARKUP}1.jpg and {MARKUP}2.jpg fit poorly. See the pair")
+    assert verdict.get_by_role("link", name="See the pair").get_attribute("href") == "#pair-1-2"
     expect(verdict).to_contain_text(f"with no match to confirm it: {MARKUP}2.jpg")
     verdict.get_by_role("link", name="stray.jpg").tap()
     reason = page.locator(":target")
