@@ -28,7 +28,7 @@ def left_out(graph: ViewGraph, previews: Mapping[int, Preview], placed: Containe
         for photo in (photo for photo in group if photo not in placed):
             another = f"belongs to another panorama, of {len(group)} photos; --batch stitches each"
             reasons[photo] = another if len(group) > 1 else why_alone(graph, previews[photo], tried[photo])
-    return [LeftOut(previews[photo].view, reason) for photo, reason in sorted(reasons.items())]
+    return [LeftOut(each, reason) for photo, reason in sorted(reasons.items()) for each in previews[photo].view.inputs]
 
 
 def why_alone(graph: ViewGraph, preview: Preview, tried: Mapping[int, Pair]) -> str:

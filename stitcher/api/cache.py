@@ -70,6 +70,10 @@ class ImageCache:
         """Takes one that was made elsewhere, in this format."""
         self._previews[preview.view.id] = self._spill_file.held(preview)
 
+    def forget(self) -> None:
+        """Frees the photos that were kept for rendering."""
+        self._kept.clear()
+
     def read(self, photo: View, shrink: int, box: Box) -> Raster:
         if (kept := self._kept.get(photo.id)) and kept.step <= shrink:
             return reduced(kept, shrink / kept.step)

@@ -18,7 +18,7 @@ from stitcher.io.write import check_output, check_project_output, write_picture
 from stitcher.model.alignment import Alignment, LeftOut
 from stitcher.model.options import DEFAULT_QUALITY, QUALITIES, check_whole
 from stitcher.model.plan import Layer, Plan
-from stitcher.model.view import Picture, View
+from stitcher.model.view import Picture, View, inputs_of
 from stitcher.render.tiles import Sink, T, as_array, render, single_layer
 from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Floats, Pixels
@@ -47,7 +47,7 @@ class Panorama:
     @property
     def photos(self) -> list[View]:
         """In the order given. To users, a photo's `id` is its index in that order."""
-        return [_as_given(layer.view) for layer in layers_as_given(self.plan)]
+        return [_as_given(photo) for photo in inputs_of(layer.view for layer in self.plan.layers)]
 
     @property
     def left_out(self) -> list[LeftOut]:
@@ -116,17 +116,18 @@ class Panorama:
         }
 
     def _inputs(self) -> list[str]:
-        files = [photo.path for photo in self.cache.photos.values() if photo.path]
+        files = [photo.path for photo in inputs_of(self.cache.photos.values()) if photo.path]
         return [str(path) for path in (*files, *self.other_inputs)]
 
     def _layer(self, photo: int | str | os.PathLike[str]) -> Layer:
         for layer in self.plan.layers:
-            source = layer.view.path
-            if isinstance(photo, str | os.PathLike):
-                if source and (photo == layer.view.name or identity(Path(photo)) == identity(source)):
+            # A stack has the geometry and the name of its middle exposure.
+            for view in (each for each in layer.view.inputs if each.name == layer.view.name):
+                if isinstance(photo, str | os.PathLike):
+                    if view.path and (photo == view.name or identity(Path(photo)) == identity(view.path)):
+                        return layer
+                elif photo == view.index:
                     return layer
-            elif photo == layer.view.index:
-                return layer
         raise StitchError(f"Photo {photo} is not in the panorama. Give the path or the index of one that is.")
 
     def _draw(self, sink: Sink[T]) -> T:

@@ -27,14 +27,15 @@ from stitcher.runtime.workers import Workers, usable_cores
 
 if TYPE_CHECKING:
     from stitcher.align import omissions, placement, solve
-    from stitcher.api import panorama, projects
+    from stitcher.api import brackets, panorama, projects
     from stitcher.api.panorama import Panorama
     from stitcher.compose import plan
-    from stitcher.match import matcher
+    from stitcher.match import matcher, stacks
 else:
     omissions, solve = lazy.module("stitcher.align.omissions"), lazy.module("stitcher.align.solve")
     placement = lazy.module("stitcher.align.placement")
     panorama, projects = lazy.module("stitcher.api.panorama"), lazy.module("stitcher.api.projects")
+    brackets, stacks = lazy.module("stitcher.api.brackets"), lazy.module("stitcher.match.stacks")
     plan, matcher = lazy.module("stitcher.compose.plan"), lazy.module("stitcher.match.matcher")
 
 
@@ -79,7 +80,11 @@ def survey(photos: Sequence[View], options: Options, workers: Workers) -> Survey
     if len(photos) < 2:
         given = f"{photos[0].name} is the only photo" if photos else "No photos were given"
         raise StitchError(f"{given}. A panorama needs two or more that overlap.")
-    cache, stopwatch = ImageCache(photos, options.max_megapixels), Stopwatch()
+    return _surveyed(photos, options, workers, Stopwatch())
+
+
+def _surveyed(photos: Sequence[View], options: Options, workers: Workers, stopwatch: Stopwatch) -> Survey:
+    cache = ImageCache(photos, options.max_megapixels)
 
     def study(photo: View) -> Features:
         return detect(cache.preview(photo).grey, options.detector)
@@ -97,8 +102,12 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
 
     `on_survey` gets the pairs as the cameras judged them.
     """
+    if survey.graph.repeats:
+        on_survey(survey := _with_stacks_fused(survey, options, workers))
     graph, previews, stopwatch = survey.graph, survey.cache.previews, survey.stopwatch
     if not graph.links:
+        if (stack := max(graph.views.values(), key=lambda view: len(view.parts))).kind == "bracket":
+            return _lone(stack, survey, options, workers)
         raise omissions.no_panorama(graph, previews)
     with stopwatch.stage("pairs"):
         group = survey.matcher.alone(graph, graph.groups[0])
@@ -113,6 +122,29 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
         composed = plan.compose(alignment, previews, options, workers)
     omitted = omissions.left_out(graph, previews, alignment.cameras)
     return panorama.Panorama(survey.cache, alignment, composed, omitted, workers, stopwatch, _paths(options.mask))
+
+
+def _with_stacks_fused(survey: Survey, options: Options, workers: Workers) -> Survey:
+    cache = survey.cache
+    with survey.stopwatch.stage("pairs"):
+        graph = stacks.with_repeats(survey.graph, cache.previews, survey.matcher)
+        views = brackets.fused(graph, cache.previews, cache.format, options, workers)
+    if len(views) == len(graph.views):
+        return survey
+    cache.forget()
+    return _surveyed(views, options, workers, survey.stopwatch)
+
+
+def _lone(stack: View, survey: Survey, options: Options, workers: Workers) -> Panorama:
+    alignment, frame = brackets.alone(stack, options)
+    with survey.stopwatch.stage("seams"):
+        composed = plan.compose(alignment, survey.cache.previews, replace(options, fill=False), workers, frame)
+    if frame and survey.cache.previews[stack.id].grey.opaque is None:
+        composed = replace(composed, has_gaps=False)
+    omitted = omissions.left_out(survey.graph, survey.cache.previews, alignment.cameras)
+    return panorama.Panorama(
+        survey.cache, alignment, composed, omitted, workers, survey.stopwatch, _paths(options.mask)
+    )
 
 
 def follow_template(photos: Sequence[View], options: Options) -> Panorama:

@@ -1,6 +1,5 @@
 """Hugin projects as files, and what becomes of one under the user's options."""
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from stitcher.compose.framing import canvas_of_at_most, projection_of
+from stitcher.compose.framing import projection_of, within_limit
 from stitcher.geometry.canvas import Canvas
 from stitcher.hugin.read import Project, project_of
 from stitcher.hugin.syntax import Line, Script, parse
@@ -99,9 +98,7 @@ def frame_of(project: Project, options: Options, name: str) -> Canvas | None:
     if options.projection not in ("auto", frame.projection.name) and not project.alignment.motion.is_flat:
         return None
     _check_spread(project, frame, name)
-    if frame.box.area <= (options.max_megapixels or math.inf) * 1e6:
-        return frame
-    return canvas_of_at_most(options.max_megapixels, frame.corners(frame.box), frame.projection, frame.scale)
+    return within_limit(frame, options.max_megapixels)
 
 
 def unused(project: Project, options: Options, name: str) -> Sequence[str]:

@@ -10,7 +10,7 @@ from stitcher.api.mapping import canvas_from_photo
 from stitcher.image import grid
 from stitcher.model.alignment import Alignment, Matches, Pair
 from stitcher.model.plan import Layer, Plan
-from stitcher.model.view import View
+from stitcher.model.view import View, inputs_of
 from stitcher.runtime.arrays import Floats
 from stitcher.runtime.errors import StitchError
 
@@ -47,7 +47,7 @@ def describe_geometry(alignment: Alignment, plan: Plan) -> Entry:
     return {
         "mode": alignment.motion.mode,
         "motion": alignment.motion.name.lower(),
-        "photos": [photo.name for photo in photos.values()],
+        "photos": [photo.name for photo in inputs_of(photos.values())],
         "error_px": _error_px(errors.values()),
         "doubts": list(alignment.doubts),
         "cameras": [

@@ -14,6 +14,7 @@ from stitcher.image import grid
 from stitcher.io.header import ranked
 from stitcher.match.features import detect
 from stitcher.match.matcher import Matcher
+from stitcher.match.stacks import is_bracketed, stacks_of, with_repeats
 from stitcher.match.tracking import homography_guess
 from stitcher.model.graph import ViewGraph, neighbours, spanning_tree
 from stitcher.model.options import Options
@@ -58,7 +59,7 @@ class SortingJob:
         previews = self.store.mapping("preview", photos)
         with stopwatch.stage("pairs"):
             matcher = Matcher(previews, self.store.mapping("features", photos), self.options, workers)
-            graph = matcher.match(photos)
+            graph = with_repeats(matcher.match(photos), previews, matcher)
         tried, placed = neighbours(graph.pairs.values()), set[int]()
         for group in graph.groups:
             first, *others = members = sorted((views[photo] for photo in group), key=lambda view: view.index)
@@ -67,7 +68,7 @@ class SortingJob:
             if not others:
                 preview = previews[first.id]
                 left_out[first.index] = omission(first.name, why_alone(graph, preview, tried[first.id]))
-            elif _shows_one_view(graph.among(group)):
+            elif _shows_one_view(own := graph.among(group)) and not is_bracketed(list(stacks_of(own, previews))):
                 for view in members:
                     same = others[0] if view is first else first
                     left_out[view.index] = omission(view.name, f"repeats the view of {same.name}")
@@ -97,7 +98,7 @@ class SortingJob:
 
 
 def _shows_one_view(graph: ViewGraph) -> bool:
-    """Whether one of the photos shows nearly all that each of the others does: a burst, a bracket or a copy."""
+    """Whether one of the photos shows nearly all that each of the others does: a burst, a stack or a copy."""
     tree = spanning_tree(graph.links, {link.key: 1 for link in graph.links})
     from_root = {tree[0][0]: np.eye(3)}
     for placed, photo, link in tree:

@@ -201,6 +201,12 @@ def projection_of(frame: Canvas) -> Projection:
     return replace(frame.projection, reach=(np.pi if frame.projection.wraps else x, y))
 
 
+def within_limit(frame: Canvas, megapixels: float | None) -> Canvas:
+    if frame.box.area <= (megapixels or math.inf) * 1e6:
+        return frame
+    return canvas_of_at_most(megapixels, frame.corners(frame.box), frame.projection, frame.scale)
+
+
 def canvas_of_at_most(megapixels: float | None, corners: Floats, projection: Projection, scale: float) -> Canvas:
     """Like `canvas_within`, at a lower scale if need be."""
     width, height = corners[1] - corners[0]

@@ -14,6 +14,8 @@ from stitcher.geometry.lens import Lens
 from stitcher.model.alignment import Key, Pair
 from stitcher.model.view import View
 
+_HAND_DRIFT = 0.07  # of the diagonal, between two shots of one view
+
 Tree = list[tuple[int, int, Pair]]  # (placed photo, new photo, their link), in an order of growth
 
 
@@ -29,6 +31,11 @@ class ViewGraph:
         return [pair for _, pair in sorted(self.pairs.items()) if not pair.rejection]
 
     @cached_property
+    def repeats(self) -> list[Pair]:
+        """The links between photos of one view."""
+        return [link for link in self.links if _is_repeat(link, self.views[link.b])]
+
+    @cached_property
     def groups(self) -> list[list[int]]:
         return components(self.views, self.links)
 
@@ -40,6 +47,11 @@ class ViewGraph:
     def with_pairs(self, pairs: Iterable[Pair | None]) -> "ViewGraph":
         """These take the place of earlier findings on the same photos."""
         return replace(self, pairs={**self.pairs, **{pair.key: pair for pair in pairs if pair}})
+
+
+def _is_repeat(link: Pair, view: View) -> bool:
+    moves = abs((link.points.in_b - link.points.in_a) @ (1, 1j))
+    return bool((moves < _HAND_DRIFT * view.diagonal).sum() > 0.9 * len(moves))
 
 
 def neighbours(links: Iterable[Pair]) -> dict[int, dict[int, Pair]]:

@@ -1,7 +1,7 @@
 """Photos, and the pixels that are read from them or written for them."""
 
 import math
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -67,6 +67,7 @@ class View:
     has_coarse_colour: bool = False  # its colour is stored at a lower resolution than its brightness
     hidden: tuple[Floats, ...] = field(default=(), repr=False, compare=False)  # polygons that are read as transparent
 
+    parts: tuple["View", ...] = field(default=(), repr=False, compare=False)  # the inputs that it was made from, if any
     path: Path | None = None  # absolute; None unless the source is a file
     kind: str = ""  # the file's format: see `io.exif.Header`
     orientation: int = 1  # EXIF's: how the stored pixels were turned to make them upright
@@ -76,6 +77,11 @@ class View:
     @property
     def box(self) -> Box:
         return Box(0, 0, self.width, self.height)
+
+    @property
+    def inputs(self) -> tuple["View", ...]:
+        """The files or arrays, as the user gave them, that its pixels come from."""
+        return self.parts or (self,)
 
     @property
     def diagonal(self) -> float:
@@ -104,6 +110,11 @@ class View:
         left, right = (self.width - box.right, self.width - box.left) if mirror_x else (box.left, box.right)
         top, bottom = (self.height - box.bottom, self.height - box.top) if mirror_y else (box.top, box.bottom)
         return Box(left, top, right, bottom)
+
+
+def inputs_of(views: Iterable[View]) -> list[View]:
+    """Each once, in the order given."""
+    return sorted(dict.fromkeys(each for view in views for each in view.inputs), key=lambda each: each.index)
 
 
 @dataclass(frozen=True)
