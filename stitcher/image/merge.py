@@ -10,7 +10,6 @@ import numpy as np
 from stitcher.geometry.box import Box
 from stitcher.geometry.homography import transform
 from stitcher.image import grid
-from stitcher.image.filters import grey_of
 from stitcher.image.raster import Raster
 from stitcher.image.response import Response, looked_up
 from stitcher.image.tone_map import brightest
@@ -110,8 +109,7 @@ class Merge:
         above = np.maximum(cv2.erode(dark, near) - expected, dark - cv2.dilate(expected, near))
         below = np.maximum(expected - cv2.dilate(dark, near), cv2.erode(expected, near) - dark)
         may_be_clipped = grid.dilate(brightest(bright) > 255 * self.white * _NEARLY_WHITE, 1)
-        # Next to a clipped channel, a camera's other channels are off too.
-        return np.where(may_be_clipped, grey_of(below), brightest(np.maximum(above, below))) > slack
+        return np.asarray((brightest(below) > slack) | ((brightest(above) > slack) & ~may_be_clipped))
 
     @cached_property
     def _tables(self) -> dict[str, tuple[Floats, Floats]]:

@@ -100,11 +100,9 @@ def _differ(a: Preview, b: Preview, link: Pair) -> bool:
 
 
 def _can_merge(a: View, b: View) -> bool:
-    return (
-        (a.box, a.channels) == (b.box, b.channels)
-        and a.channels in (1, 3)
-        and {a.dtype, b.dtype} <= {"uint8", "uint16"}
-    )
+    """An instrument's grey pictures of one field are its channels, whose values must be kept."""
+    is_photo = a.channels == 3 or (a.channels == 1 and (bool(a.camera) or a.kind == "jpeg"))
+    return is_photo and (a.box, a.channels) == (b.box, b.channels) and {a.dtype, b.dtype} <= {"uint8", "uint16"}
 
 
 def _stack(links: Sequence[Pair], previews: Mapping[int, Preview]) -> Stack | None:

@@ -88,9 +88,14 @@ def test_a_hand_held_stack_gives_one_photo_in_any_order():
 
 
 @pytest.mark.parametrize("convert", [lambda p: p * np.uint16(257), lambda p: cv2.cvtColor(p, cv2.COLOR_RGB2GRAY)])
-def test_deep_and_grey_stacks_keep_their_kind(convert):
+def test_deep_and_grey_stacks_keep_their_kind(convert, tmp_path):
     photos = bracket(shakes=[(0, 0, 0)] * 3)
-    expected, pixels = convert(stitch(photos).to_array()), stitch([convert(each) for each in photos]).to_array()
+    expected, given = convert(stitch(photos).to_array()), [convert(each) for each in photos]
+    if expected.ndim == 2:
+        assert len(stitch(given).describe()["cameras"]) == 3  # these may be an instrument's channels
+        assert all(cv2.imwrite(str(tmp_path / f"{k}.jpg"), each) for k, each in enumerate(given))
+        given = tmp_path
+    pixels = stitch(given).to_array()
     assert (pixels.dtype, pixels.shape) == (expected.dtype, expected.shape)
     assert np.corrcoef(pixels.ravel(), expected.ravel())[0, 1] > 0.98
     assert 0.3 < np.median(pixels) / np.iinfo(pixels.dtype).max < 0.5
