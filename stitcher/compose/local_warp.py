@@ -32,7 +32,7 @@ _VISIBLE_ERROR = 0.4  # preview pixels; a pair that fits better than this has no
 _FLOW_COST = 0.3  # for each cell that must be closed
 _SHEAR_COST = 20  # for each cell by which the flow changes from cell to cell: a sheet cannot follow that
 _CLEAR_DETAIL = 10  # grey levels across three cells; from this on, a misalignment would be seen
-_TOLL = 0.1  # for each cell by which a photo was moved: what a warp must gain over its rival
+_TOLL = 0.3  # for each cell by which a photo was moved: what a warp must gain over its rival
 # Ties.
 _STEP = 4  # cells between them
 _BAND = 4  # cells; the deviation of their weight around the seam, so that lines meet in direction too
