@@ -67,6 +67,7 @@ _GROUPS = {
         _option("--projection", f"One of {', '.join(PROJECTIONS)}.", click.Choice(PROJECTIONS), "NAME"),
         _option("--crop/--no-crop", "By default, crop unless the subject is flat."),
         _option("--fill/--no-fill", "Fill every gap, or none. By default, only plain sky."),
+        _option("--exact/--no-exact", "Copy each pixel unchanged. By default, for instrument data and screenshots."),
         _option("--yaw", "Turn the view to the right.", float, "DEGREES"),
         _option("--pitch", "Turn the view up.", float, "DEGREES"),
         _option("--roll", "Turn the view clockwise.", float, "DEGREES"),

@@ -19,6 +19,7 @@ from stitcher.image import grid
 from stitcher.image.filters import grey_of, reduced
 from stitcher.image.raster import Raster
 from stitcher.io.colour import common_format, converted
+from stitcher.io.stacks import channels_of, check_alike
 from stitcher.model.alignment import Preview
 from stitcher.model.view import PixelFormat, View
 from stitcher.runtime.arrays import Pixels
@@ -33,6 +34,7 @@ _MOST_KEPT_JPEG, _MOST_KEPT = 300_000_000, 600_000_000
 _MOST_PREVIEW_BYTES = 250_000_000  # in memory; further previews go to a temporary file
 _LARGEST_DECODED_WHOLE = 50_000_000  # pixels; hardly two larger photos could be kept
 _CLIPPED_PERCENT = 0.1  # at each end of a stretched preview, so that dead and hot pixels do not set its range
+_LEAST_NOISE = 0.001  # of a channel's range, so that one without noise does not drown the others
 _MOST_NOISE = 3  # grey levels; a stretch stops where the noise has this standard deviation
 
 
@@ -40,11 +42,16 @@ class ImageCache:
     def __init__(self, photos: Sequence[View], max_megapixels: float | None = None, *, keep: bool = True) -> None:
         """With `keep`, what is decoded for previews is kept for rendering, if it fits. Previews are the same."""
         self.photos = {photo.id: photo for photo in photos}
+        check_alike(photos)
         self.format = common_format(photos)
         self._most_rendered = (max_megapixels or math.inf) * 1e6
         most_bytes = _MOST_KEPT_JPEG if all(photo.kind == "jpeg" for photo in photos) else _MOST_KEPT
         pixels = sum(photo.box.area / self._first_shrink(photo) ** 2 for photo in photos)
-        self._keeps = keep and pixels * self.format.bytes_per_pixel <= most_bytes
+        self._keeps = (
+            keep
+            and not any(photo.has_own_planes for photo in photos)
+            and pixels * self.format.bytes_per_pixel <= most_bytes
+        )
         self._kept: dict[int, Raster] = {}
         self._previews: dict[int, Preview] = {}
         self._spill_file = _SpillFile()
@@ -86,7 +93,9 @@ class ImageCache:
         return 1 if is_whole and shrink <= min(view.width, view.height) else shrink
 
     def _make_preview(self, view: View) -> Preview:
-        raster = _masked(view.read(shrink=self._first_shrink(view)), view)
+        if view.stack:
+            return self._stack_preview(view)
+        raster = masked_raster(view.read(shrink=self._first_shrink(view)), view)
         if self._keeps and (raster.step == 1 or self._most_rendered < len(self.photos) * _MOST_GREY_PIXELS):
             self._kept[view.id] = converted(raster, view, self.format)
         if view.dtype not in ("uint8", "uint16"):  # OpenCV reduces few other types
@@ -96,16 +105,33 @@ class ImageCache:
             raster,
             pixels=grey_of(raster.pixels) if view.dtype == "uint8" and view.bits == 8 else _stretched(raster, view),
         )
+        return self._with_colour(view, grey, raster)
+
+    def _stack_preview(self, view: View) -> Preview:
+        """For matching, each channel counts by how far its detail stands above its noise."""
+        shrink, first = _preview_shrink(view), self._first_shrink(view)
+        brightest, total = np.float32(-np.inf), np.float32(0)
+        for channel in channels_of(view):
+            raster = masked_raster(channel.read(shrink=first), view)
+            raster = reduced(replace(raster, pixels=raster.pixels.astype(np.float32)), shrink / raster.step)
+            grey = grey_of(raster.pixels)
+            noise = max(_noise(grey, np.s_[::2, ::2]), float(np.ptp(grey)) * _LEAST_NOISE) or 1
+            brightest, total = np.maximum(brightest, raster.pixels), total + grey * np.float32(1 / noise)
+        grey = _stretched(replace(raster, pixels=np.asarray(total)), replace(view, dtype="float32"))
+        shown = np.asarray(brightest, view.dtype if view.dtype in ("uint8", "uint16") else np.float32)
+        return self._with_colour(view, replace(raster, pixels=grey), replace(raster, pixels=shown))
+
+    def _with_colour(self, view: View, grey: Raster, raster: Raster) -> Preview:
         colour = reduced(raster, 2) if grey.pixels.size > _LEAST_HALVED else raster
         return Preview(view, grey, converted(colour, view, replace(self.format, bits=8)))
 
 
 def read_raster(view: View, format: PixelFormat, shrink: int = 1, box: Box | None = None) -> Raster:
     """As `View.read`, but in the job's format, and with the view's hidden regions transparent."""
-    return converted(_masked(view.read(box, shrink), view), view, format)
+    return converted(masked_raster(view.read(box, shrink), view), view, format)
 
 
-def _masked(raster: Raster, view: View) -> Raster:
+def masked_raster(raster: Raster, view: View) -> Raster:
     if not view.hidden:
         return raster
     opaque = ~grid.filled(map(raster.from_photo, view.hidden), *raster.pixels.shape[1::-1])
@@ -126,14 +152,17 @@ def _stretched(raster: Raster, view: View) -> Pixels:
     grey = grey_of(raster.pixels.astype(np.float32))
     shown = np.s_[::2, ::2] if raster.opaque is None or not raster.opaque.any() else raster.opaque
     low, high = map(float, np.percentile(grey[shown], (_CLIPPED_PERCENT, 100 - _CLIPPED_PERCENT)))
-    # Immerkær's filter leaves little of a scene, and noise whose median size is 4 standard deviations.
-    noise = float(np.median(np.abs(cv2.Sobel(grey, cv2.CV_32F, 2, 2)[shown]))) / 4
-    least = 255 * noise / _MOST_NOISE
+    least = 255 * _noise(grey, shown) / _MOST_NOISE
     if np.dtype(view.dtype).kind != "f":
         least = min(max(least, 255), 2**view.bits - 1)  # rounding is noise too
     span = max(high - low, least) or 1
     low = max((low + high - span) / 2, min(low, 0))
     return cv2.addWeighted(grey, 255 / span, grey, 0, -255 * low / span, dtype=cv2.CV_8U)
+
+
+def _noise(grey: Pixels, shown: Any) -> float:
+    """Immerkær's filter leaves little of a scene, and noise whose median size is 4 standard deviations."""
+    return float(np.median(np.abs(cv2.Sobel(grey, cv2.CV_32F, 2, 2)[shown]))) / 4
 
 
 class _Previews(Mapping[int, Preview]):

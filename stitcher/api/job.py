@@ -67,7 +67,7 @@ def run_job(photos: Sequence[str], options: Options, outputs: Outputs, write_pag
                 entry["project"] = str(outputs.project)
         if outputs.layers:
             entry["layers"] = [str(path) for path in panorama.save_layers(outputs.layers, force=outputs.force)]
-            entry |= panorama.describe()  # with the time that they took
+            entry["seconds"] = panorama.describe()["seconds"]  # with the time that they took
     if report:
         with attempt():
             check_report_output(report, read, outputs.force)  # for a file that has arrived since
@@ -100,5 +100,8 @@ def check_outputs(outputs: Outputs, inputs: Sequence[str | Pixels]) -> None:
 
 def deliver(panorama: "Panorama", outputs: Outputs) -> Entry:
     """Writes the picture, and gives its entry in the result."""
-    panorama.save(outputs.picture, quality=outputs.quality, strip_metadata=outputs.strip_metadata, force=outputs.force)
-    return {"output": str(outputs.picture), "state": "written"} | panorama.describe()
+    notes = panorama.save(
+        outputs.picture, quality=outputs.quality, strip_metadata=outputs.strip_metadata, force=outputs.force
+    )
+    entry = {"output": str(outputs.picture), "state": "written"} | panorama.describe()
+    return entry | {"notes": [*panorama.notes, *notes]}

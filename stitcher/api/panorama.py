@@ -13,13 +13,14 @@ from stitcher.api import mapping
 from stitcher.api.cache import ImageCache
 from stitcher.api.results import describe_geometry, layers_as_given
 from stitcher.geometry.box import Box
+from stitcher.io.encoders import TIFF, encoder_for
 from stitcher.io.inputs import identity
-from stitcher.io.write import check_output, check_project_output, write_picture
+from stitcher.io.write import check_output, check_project_output, is_ome, write_picture, write_planes
 from stitcher.model.alignment import Alignment, LeftOut
 from stitcher.model.options import DEFAULT_QUALITY, QUALITIES, check_whole
 from stitcher.model.plan import Layer, Plan
 from stitcher.model.view import Picture, View, inputs_of
-from stitcher.render.tiles import Sink, T, as_array, render, single_layer
+from stitcher.render.tiles import as_array, render, single_layer
 from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Floats, Pixels
 from stitcher.runtime.errors import StitchError
@@ -27,10 +28,11 @@ from stitcher.runtime.progress import Stopwatch
 from stitcher.runtime.workers import Workers
 
 if TYPE_CHECKING:
-    from stitcher.api import projects
+    from stitcher.api import planes, projects
     from stitcher.io import layers as layer_files
 else:
     projects, layer_files = lazy.module("stitcher.api.projects"), lazy.module("stitcher.io.layers")
+    planes = lazy.module("stitcher.api.planes")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Panorama:
     workers: Workers
     stopwatch: Stopwatch
     other_inputs: list[Path] = field(default_factory=list)  # a project or a mask: like a photo, never overwritten
-    notes: list[str] = field(default_factory=list)  # what a project asked for and did not get
+    notes: list[str] = field(default_factory=list)  # what was asked for or expected, and not done
 
     @property
     def photos(self) -> list[View]:
@@ -69,22 +71,37 @@ class Panorama:
         quality: int = DEFAULT_QUALITY,
         strip_metadata: bool = False,
         force: bool = False,
-    ) -> None:
-        """Writes the picture, whole or not at all. The suffix picks the format."""
+    ) -> list[str]:
+        """Writes the picture, whole or not at all. The suffix picks the format. Gives notes on what that cannot hold."""
         path = Path(path)
         check_whole("quality", quality, *QUALITIES)
         check_output(path, self._inputs(), force)
         write = partial(write_picture, path, quality=quality, strip_metadata=strip_metadata, workers=self.workers)
-        self._draw(partial(write, photos=[layer.view for layer in self.plan.layers]))
+        views, encoder = self._views, encoder_for(path)
+        has_pixel_size = all(view.acquisition and view.acquisition.pixel_size for view in views)
+        with self.stopwatch.stage("render"):
+            if encoder is TIFF and (self._has_own_planes or has_pixel_size or is_ome(path)):
+                stated = planes.acquisition_of(self.plan)
+                write_planes(path, self._planes(), stated, strip_metadata=strip_metadata, workers=self.workers)
+            elif self._needs_composite(encoder.has_16_bits):
+                write(planes.composite(self.plan, self.workers), views)
+                return [planes.composite_note(self.plan, encoder.name)]
+            else:
+                write(self._render(self.plan, self.plan.canvas.box), views)
+        return []
 
     def save_project(self, path: str | os.PathLike[str], force: bool = False) -> None:
         """Writes a Hugin project, which can serve as a template too."""
         check_project_output(Path(path), self._inputs(), force)
+        if any(view.stack and view.parts for view in self._views):
+            raise StitchError("A Hugin project cannot hold tiles whose channels are files. Use --save-positions.")
         projects.write_project(Path(path), self.alignment, self.plan)
 
     def save_layers(self, folder: str | os.PathLike[str], force: bool = False) -> list[Path]:
         """Writes each photo that shows, warped, as a TIFF with alpha and a position. Gives their paths."""
         layer_files.check_layers_output(Path(folder), self._inputs(), force)
+        if any(view.stack for view in self._views):
+            raise StitchError("Layers cannot hold tiles of several planes. Use --save-positions.")
         parts = (single_layer(layer, self.plan) for layer in layers_as_given(self.plan))
         layers = ((k, part[0], self._render(part[1], part[0])) for k, part in enumerate(parts) if part)
         with self.stopwatch.stage("layers"):
@@ -99,8 +116,22 @@ class Panorama:
         return mapping.photo_from_canvas(_points(points), self._layer(photo), self.plan.canvas)
 
     def to_array(self, alpha: bool = False) -> Pixels:
-        """The picture as (height, width, 3) RGB, or (height, width) if all photos are grey. `alpha` adds a channel."""
-        return self._draw(partial(as_array, alpha=alpha))
+        """The picture as (height, width, 3) RGB, or (height, width) if all photos are grey. `alpha` adds a channel.
+
+        Tiles of several planes give (height, width, planes): by time, then z, then channel.
+        """
+        with self.stopwatch.stage("render"):
+            pictures = self._planes()
+            arrays = [as_array(picture, alpha and picture is pictures[-1]) for picture in pictures]
+            return arrays[0] if len(arrays) == 1 else np.dstack(arrays)
+
+    def to_display(self) -> Pixels:
+        """Grey or RGB, as an 8-bit format would show it."""
+        if self._needs_composite(has_16_bits=False):
+            return as_array(planes.composite(self.plan, self.workers))
+        picture = self._render(self.plan, self.plan.canvas.box)
+        pixels = as_array(replace(picture, format=replace(picture.format, dropped_bits=0)))
+        return pixels if pixels.dtype == np.uint8 else (pixels >> 8).astype(np.uint8)
 
     def describe(self) -> dict[str, Any]:
         """This panorama's entry in the JSON result."""
@@ -108,6 +139,7 @@ class Panorama:
             "width": self.width,
             "height": self.height,
             "projection": self.plan.canvas.projection.name,
+            "exact": self.plan.is_exact,
             "filled": round(self.plan.filled, 4),
             "seam_error": round(self.plan.seam_error, 2),
             "notes": self.notes,
@@ -130,9 +162,22 @@ class Panorama:
                     return layer
         raise StitchError(f"Photo {photo} is not in the panorama. Give the path or the index of one that is.")
 
-    def _draw(self, sink: Sink[T]) -> T:
-        with self.stopwatch.stage("render"):
-            return sink(self._render(self.plan, self.plan.canvas.box))
+    @property
+    def _views(self) -> list[View]:
+        return [layer.view for layer in self.plan.layers]
+
+    @property
+    def _has_own_planes(self) -> bool:
+        return all(view.has_own_planes for view in self._views)
+
+    def _needs_composite(self, has_16_bits: bool) -> bool:
+        is_too_deep = self._has_own_planes or (self.cache.format.bits > 8 and not has_16_bits)
+        return is_too_deep and all(view.is_measured for view in self._views)
+
+    def _planes(self) -> list[Picture]:
+        if self._has_own_planes:
+            return planes.plane_pictures(self.plan, self.workers)
+        return [self._render(self.plan, self.plan.canvas.box)]
 
     def _render(self, plan: Plan, box: Box) -> Picture:
         return render(plan, box, self.cache.format, self.cache.read, self.workers)

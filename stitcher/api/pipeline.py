@@ -15,6 +15,7 @@ from stitcher.io.header import open_photo, ranked
 from stitcher.io.inputs import Inputs, list_inputs
 from stitcher.io.mask import masked
 from stitcher.io.signature import PROJECT_SUFFIX
+from stitcher.io.stacks import stacked
 from stitcher.match.features import Features, detect
 from stitcher.model.graph import ViewGraph
 from stitcher.model.options import Options
@@ -27,15 +28,19 @@ from stitcher.runtime.workers import Workers, usable_cores
 
 if TYPE_CHECKING:
     from stitcher.align import omissions, placement, solve
-    from stitcher.api import brackets, panorama, projects
+    from stitcher.api import brackets, exactness, panorama, projects
     from stitcher.api.panorama import Panorama
     from stitcher.compose import plan
+    from stitcher.geometry.canvas import Canvas
     from stitcher.match import matcher, stacks
+    from stitcher.model.alignment import Alignment
+    from stitcher.model.plan import Plan
 else:
     omissions, solve = lazy.module("stitcher.align.omissions"), lazy.module("stitcher.align.solve")
     placement = lazy.module("stitcher.align.placement")
     panorama, projects = lazy.module("stitcher.api.panorama"), lazy.module("stitcher.api.projects")
     brackets, stacks = lazy.module("stitcher.api.brackets"), lazy.module("stitcher.match.stacks")
+    exactness = lazy.module("stitcher.api.exactness")
     plan, matcher = lazy.module("stitcher.compose.plan"), lazy.module("stitcher.match.matcher")
 
 
@@ -66,8 +71,10 @@ def stitch_listed(
     if named := [name for name in inputs if isinstance(name, str) and name.lower().endswith(PROJECT_SUFFIX)]:
         if len(inputs) > 1 or options.template is not None:
             raise StitchError(f"{named[0]} names its own photos. Give it alone, or with --template for new photos.")
+        if options.exact:
+            raise StitchError(f"{named[0]} states its own cameras and canvas. Leave out --exact, or give the photos.")
         return _follow(named[0], None, options)
-    photos = [open_photo(*numbered) for numbered in enumerate(inputs)]
+    photos = stacked([open_photo(*numbered) for numbered in enumerate(inputs)])
     if options.template is not None:
         return follow_template(photos, options)
     workers = _workers(options)
@@ -102,7 +109,7 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
 
     `on_survey` gets the pairs as the cameras judged them.
     """
-    if survey.graph.repeats:
+    if survey.graph.repeats and not any(view.is_measured for view in survey.graph.views.values()):
         on_survey(survey := _with_stacks_fused(survey, options, workers))
     graph, previews, stopwatch = survey.graph, survey.cache.previews, survey.stopwatch
     if not graph.links:
@@ -119,9 +126,11 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
     )
     on_survey(replace(survey, graph=(graph := graph.with_pairs(group.pairs.values()))))
     with stopwatch.stage("seams"):
-        composed = plan.compose(alignment, previews, options, workers)
+        alignment, composed, notes = _composed(alignment, survey.cache, options, workers)
     omitted = omissions.left_out(graph, previews, alignment.cameras)
-    return panorama.Panorama(survey.cache, alignment, composed, omitted, workers, stopwatch, _paths(options.mask))
+    return panorama.Panorama(
+        survey.cache, alignment, composed, omitted, workers, stopwatch, _paths(options.mask), notes
+    )
 
 
 def _with_stacks_fused(survey: Survey, options: Options, workers: Workers) -> Survey:
@@ -162,11 +171,21 @@ def _follow(name: str, new_photos: Sequence[View] | None, options: Options) -> P
     with stopwatch.stage("previews"):
         workers.map(cache.preview, photos, "Reading")
     with stopwatch.stage("seams"):
-        composed = plan.compose(project.alignment, cache.previews, options, workers, frame)
+        _, composed, _ = _composed(project.alignment, cache, options, workers, frame)
     projects.check_shown(composed, name)
     inputs = _paths(name, options.mask, *project.switched_off)
     notes = [*project.notes, *projects.unused(project, options, name)]
     return panorama.Panorama(cache, project.alignment, composed, [], workers, stopwatch, inputs, notes)
+
+
+def _composed(
+    alignment: Alignment, cache: ImageCache, options: Options, workers: Workers, frame: Canvas | None = None
+) -> tuple[Alignment, Plan, list[str]]:
+    views = [cache.photos[id] for id in alignment.cameras]
+    may_be_screenshots = alignment.motion.is_flat and not any(v.focal_hint or v.kind == "jpeg" for v in views)
+    if options.exact or may_be_screenshots or all(view.is_measured for view in views):
+        return exactness.composed(alignment, cache, options, workers, frame)
+    return alignment, plan.compose(alignment, cache.previews, options, workers, frame), []
 
 
 def _workers(options: Options) -> Workers:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stitcher.api.results import Entry
 from stitcher.io.atomic import replacing
-from stitcher.model.view import View
+from stitcher.model.view import View, inputs_of
 
 _LONGEST_PART = 24  # characters of a name taken from a folder or a photo; at four bytes each, two fit any file system
 
@@ -25,7 +25,7 @@ class Manifest:
         return self.output / ".stitch"
 
     def fingerprint(self, photos: Iterable[View]) -> str:
-        return digest(self.settings, sorted((photo.name, stamp(str(photo.path))) for photo in photos))
+        return digest(self.settings, sorted((photo.name, stamp(str(photo.path))) for photo in inputs_of(photos)))
 
     def read(self, key: str) -> Entry:
         """Empty if there is no such record, or it cannot be used."""

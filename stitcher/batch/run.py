@@ -18,6 +18,7 @@ from stitcher.batch.stitching import StitchingJob
 from stitcher.batch.store import DiskStore
 from stitcher.io.header import open_photo
 from stitcher.io.mask import masked, without_mask
+from stitcher.io.stacks import stacked
 from stitcher.model.options import Options
 from stitcher.model.view import View
 from stitcher.runtime.errors import StitchError
@@ -80,6 +81,7 @@ class Batch:
                     photos.append(open_photo(id, name))
                 except StitchError as error:
                     self.result["left_out"].append(unreadable(name, error))
+            photos = stacked(photos)
             # Following a template applies the mask.
             photos = (without_mask if self.options.template else masked)(photos, self.options.mask)
         except StitchError as error:

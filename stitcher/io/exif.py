@@ -5,8 +5,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from stitcher.io import vips
+from stitcher.model.view import Acquisition
 
 MILLIMETRES_PER_INCH = 25.4
 
@@ -19,6 +21,14 @@ _LONGEST_PHONE_LENS = 35  # millimetres, full-frame equivalent, of a phone's mai
 
 class UnsupportedError(Exception):
     """The file is sound, but cannot be stitched. The text follows its name in a sentence."""
+
+
+class Plane(NamedTuple):
+    """Where a TIFF keeps one grey or RGB picture."""
+
+    offset: int  # of its page
+    skipped: int = 0  # pictures between the page's and this one, which ImageJ and MetaMorph give no page
+    band: int | None = None  # the one that is taken, as it is stored
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,8 @@ class Header:
     resolution: float | None = None
     tags: Mapping[str, str] = field(default_factory=dict, repr=False)
     xmp: bytes = field(default=b"", repr=False)
+    acquisition: Acquisition | None = None
+    planes: tuple[Plane, ...] = field(default=(), repr=False)  # of a TIFF, by time, then z, then channel
 
 
 def tags_of(image: vips.Image) -> dict[str, str]:

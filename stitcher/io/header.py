@@ -12,11 +12,13 @@ import numpy as np
 from stitcher.io import decoders, exif
 from stitcher.io.inputs import natural_order
 from stitcher.io.read import ArraySource, FileSource
+from stitcher.io.stacks import with_planes
 from stitcher.model.options import MAX_PHOTO_PIXELS
 from stitcher.model.view import ORIENTATIONS, View
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.errors import StitchError
 
+_ARRAY_TYPES = tuple(map(np.dtype, ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32")))
 _PROFILE_SPACE = slice(16, 20)  # the bytes of an ICC profile that name the kind of pixel it is for
 
 
@@ -32,14 +34,14 @@ def ranked(views: Iterable[View]) -> list[View]:
 
 def _rank(view: View) -> tuple[Any, ...]:
     """Files by the time taken, their name and their path; then arrays, by their pixels."""
-    if isinstance(view.source, ArraySource):
-        return 2, zlib.crc32(view.source.pixels.data), view.box
+    if isinstance(first := view.planes[0], ArraySource):
+        return 2, zlib.crc32(first.pixels.data), view.box
     path = view.path or Path()
     return view.taken is None, view.taken, natural_order(path.name), path.parent.resolve()
 
 
 def open_photo(id: int, source: str | Pixels) -> View:
-    """Takes a file's name, or a grey, RGB or RGBA array of uint8 or uint16."""
+    """Takes a file's name, or an array: grey, RGB, RGBA, or with any other number of channels last."""
     photo = _open_file(id, source) if isinstance(source, str) else _open_array(id, source)
     if not photo.box.area:
         raise StitchError(f"{photo.name} has no pixels. Use an intact copy of it, or leave it out.")
@@ -53,19 +55,21 @@ def open_photo(id: int, source: str | Pixels) -> View:
 
 def _open_array(id: int, pixels: Pixels) -> View:
     name = f"array {id}"
-    is_picture = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
-    if not is_picture or not pixels.size or pixels.dtype not in (np.uint8, np.uint16):
+    is_picture = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= max(4, min(pixels.shape[:2])))
+    if not is_picture or not pixels.size or pixels.dtype not in _ARRAY_TYPES:
         raise StitchError(
-            f"{name} is {pixels.dtype} with shape {pixels.shape}. Give uint8 or uint16 pixels with shape "
-            "(height, width), (height, width, 3) or (height, width, 4)."
+            f"{name} is {pixels.dtype} with shape {pixels.shape}. Give integers of up to 32 bits, or float32, with "
+            "shape (height, width) or (height, width, channels)."
         )
     height, width, bands = np.atleast_3d(pixels).shape
-    source, dtype, bits = (
-        ArraySource(np.ascontiguousarray(pixels), min(bands, 3)),
-        pixels.dtype.name,
-        8 * pixels.itemsize,
-    )
-    return View(id, name, source, width, height, index=id, channels=source.channels, dtype=dtype, bits=bits)
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise StitchError(f"{name} has values that are not finite. Replace them, as numpy.nan_to_num does.")
+    is_colour = bands == 3 or (bands == 4 and pixels.dtype.kind == "u")
+    parts = [pixels] if is_colour or bands == 1 else np.moveaxis(pixels, 2, 0)
+    planes = [ArraySource(np.ascontiguousarray(part), 3 if is_colour else 1) for part in parts]
+    dtype, bits = pixels.dtype.name, 8 * pixels.itemsize
+    view = View(id, name, planes[0], width, height, index=id, channels=planes[0].channels, dtype=dtype, bits=bits)
+    return with_planes(view, planes, None)
 
 
 def _open_file(id: int, name: str) -> View:
@@ -76,7 +80,7 @@ def _open_file(id: int, name: str) -> View:
     orientation = header.orientation if header.orientation in ORIENTATIONS else 1
     width, height = (header.height, header.width) if orientation > 4 else (header.width, header.height)
     fits = (header.profile or b"")[_PROFILE_SPACE] == (b"GRAY" if header.channels == 1 else b"RGB ")
-    return View(
+    view = View(
         id,
         name,
         FileSource(name, path, header),
@@ -100,6 +104,8 @@ def _open_file(id: int, name: str) -> View:
         resolution=header.resolution if (header.resolution or 0) > 1.001 else None,  # libvips writes 1 for unknown
         tags=header.tags,
     )
+    planes = [FileSource(name, path, header, k) for k in range(len(header.planes) or 1)]
+    return with_planes(view, planes, header.acquisition)
 
 
 def check_readable(name: str, path: Path) -> None:

@@ -40,20 +40,24 @@ class FileSource:
     name: str  # for messages
     path: Path
     header: Header
+    plane: int = 0
+    verbatim: bool = False  # floats keep their width, and those that are not finite stay so
 
     def read(self, box: Box | None = None, shrink: int = 1) -> Raster:
         whole, channels = Box(0, 0, self.header.width, self.header.height), self.header.channels
         cells = ((box or whole) & whole).reduced(shrink)
         with decoders.reading(self.name):
             if self.header.kind == "tiff":
-                bands = tiff_decoder.bands(self.path, cells.enlarged(shrink) & whole, shrink)
+                plane, area = self.header.planes[self.plane], cells.enlarged(shrink) & whole
+                bands = tiff_decoder.bands(self.path, plane, area, shrink, self.verbatim)
                 parts = [_cell_means(band, Box.of(band).reduced(shrink), shrink, channels) for band in bands]
                 pixels = parts[0] if len(parts) == 1 else np.concatenate(parts)
             else:
                 is_tiny = min(whole.width, whole.height) < _SMALLEST_SHRUNK_SIDE
                 stored = decoders.decode(self.path, self.header, 1 if is_tiny else shrink, whole=box is None)
                 pixels = _cell_means(stored, cells, shrink // self._shrunk_by(stored, shrink), channels)
-            if pixels.dtype != self.header.dtype or np.atleast_3d(pixels).shape[2] - channels not in (0, 1):
+            is_as_stated = pixels.dtype == self.header.dtype or (self.verbatim and pixels.dtype == np.float64)
+            if not is_as_stated or np.atleast_3d(pixels).shape[2] - channels not in (0, 1):
                 raise ValueError("its pixels are not of the kind that its header gave")
         return _raster(pixels, cells.enlarged(shrink), shrink, channels)
 

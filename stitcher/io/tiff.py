@@ -26,7 +26,7 @@ def write_tiled(image: vips.Image, path: Path, workers: Workers) -> None:
     xmp = vips.field(image, "xmp-data", b"")
     write_blocks(
         path,
-        _tiles(image),
+        tiles_in(vips.bands_of_rows(image, TILE)),
         (image.height, image.width, image.bands),
         vips.DTYPES[image.format],
         workers,
@@ -47,10 +47,10 @@ def write_blocks(
 ) -> None:
     """`blocks` are the tiles or strips that tifffile's `options` state. Of 2 or 4 bands, the last is alpha."""
     height, width, bands = shape
-    with closing(workers.stream(_packed, blocks, ahead=width // TILE + 2 * workers.jobs)) as packed:
+    with closing(workers.stream(packed, blocks, ahead=width // TILE + 2 * workers.jobs)) as deflated:
         tifffile.imwrite(
             path,
-            packed,
+            deflated,
             shape=shape if bands > 1 else shape[:2],
             dtype=dtype,
             bigtiff=math.prod((height + TILE, width + TILE, bands, np.dtype(dtype).itemsize)) > CLASSIC_TIFF_BYTES,
@@ -66,15 +66,15 @@ def write_blocks(
         )
 
 
-def _tiles(image: vips.Image) -> Iterator[Pixels]:
-    for band in vips.bands_of_rows(image, TILE):
-        for left in range(0, image.width, TILE):
+def tiles_in(bands: Iterable[Pixels]) -> Iterator[Pixels]:
+    for band in bands:
+        for left in range(0, band.shape[1], TILE):
             tile = band[:, left : left + TILE]
             missing = [(0, TILE - tile.shape[0]), (0, TILE - tile.shape[1]), (0, 0)]
             yield tile if tile.shape[:2] == (TILE, TILE) else np.pad(tile, missing)
 
 
-def _packed(block: Pixels) -> bytes:
+def packed(block: Pixels) -> bytes:
     differences = block.copy()  # TIFF's horizontal predictor
     differences[:, 1:] -= block[:, :-1]
     return isal_zlib.compress(differences.data)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from stitcher.geometry.box import Box
-from stitcher.io import colour, exif, vips
-from stitcher.io.exif import Header, UnsupportedError
+from stitcher.io import colour, exif, instrument, vips
+from stitcher.io.exif import Header, Plane, UnsupportedError
+from stitcher.model.view import Acquisition
 from stitcher.runtime.arrays import Pixels
 
 _BAND_PIXELS = 2**25  # decoded at once
@@ -28,23 +29,27 @@ def header(path: Path) -> Header:
     with TiffFile(path) as file:
         page = _picture(file)
         _check_whole(file, page)
+        acquisition, planes = _planes(file, page)
         is_grey = _COLOUR_SAMPLES[_model(page)] == 1 and (page.colormap is None or _palette(page).shape[1] == 1)
-        dtype = _converted(np.zeros((1, 1, page.samplesperpixel), page.dtype), page).dtype
-        is_packed = dtype == page.dtype == np.uint16
+        dtype = _converted(np.zeros((1, 1, page.samplesperpixel), page.dtype), page, planes[0].band).dtype
+        is_packed = dtype == page.dtype == np.uint16 or page.dtype == np.float64
         xmp, unit = page.tags.valueof("XMP", b""), int(page.tags.valueof("ResolutionUnit", 2))
         pixels, units = page.tags.valueof("XResolution", (0, 0))[:2] if unit in (2, 3) else (0, 0)
+        resolution = pixels / units / exif.MILLIMETRES_PER_UNIT[unit] if units else None
         return Header(
             "tiff",
             page.imagewidth,
             page.imagelength,
-            1 if is_grey else 3,
+            1 if is_grey or planes[0].band is not None else 3,
             dtype.name,
             bits=page.bitspersample if is_packed else 0,
             orientation=int(turn) if isinstance(turn := page.tags.valueof("Orientation"), int) else 1,
             profile=page.iccprofile,
-            resolution=pixels / units / exif.MILLIMETRES_PER_UNIT[unit] if units else None,
+            resolution=1000 / acquisition.pixel_size[0] if acquisition and acquisition.pixel_size else resolution,
             tags=_tags(page),
             xmp=xmp.encode() if isinstance(xmp, str) else bytes(xmp),
+            acquisition=acquisition,
+            planes=planes,
         )
 
 
@@ -54,19 +59,27 @@ def tags_of(path: Path) -> dict[str, str]:
         return _tags(file.pages.first)
 
 
-def bands(path: Path, box: Box, rows: int) -> Iterator[Pixels]:
-    """Grey or RGB, perhaps with alpha, from the top down. All but the last have a multiple of `rows` rows."""
+def bands(path: Path, plane: Plane, box: Box, rows: int, verbatim: bool = False) -> Iterator[Pixels]:
+    """Grey or RGB, perhaps with alpha, from the top down. All but the last have a multiple of `rows` rows.
+
+    Floats come as finite float32, unless `verbatim`.
+    """
     with TiffFile(path) as file:
-        page = _picture(file)
+        page = next((page for page in [file.pages.first] if page.offset == plane.offset), None)
+        if page is None:
+            file.filehandle.seek(plane.offset)
+            page = TiffPage(file, 0)
         if box & Box(0, 0, page.imagewidth, page.imagelength) != box:
             raise ValueError("its pixels do not have the size that its header gave")
         if _needs_libtiff(page):
-            yield np.ascontiguousarray(imagecodecs.tiff_decode(path.read_bytes(), page.index, asrgb=True)[box.slices])
+            index = [other.offset for other in file.pages].index(plane.offset)
+            yield np.ascontiguousarray(imagecodecs.tiff_decode(path.read_bytes(), index, asrgb=True)[box.slices])
             return
         least = 1 if page.is_final else 4 * (page.tilelength or page.rowsperstrip)  # few are then decoded twice
         height = math.ceil(max(least, _BAND_PIXELS / box.width) / rows) * rows
         for top in range(box.top, box.bottom, height):
-            yield _converted(_samples(page, box & Box(box.left, top, box.right, top + height)), page)
+            samples = _samples(page, box & Box(box.left, top, box.right, top + height), plane.skipped)
+            yield _converted(samples, page, plane.band, verbatim)
 
 
 def _picture(file: TiffFile) -> TiffPage:
@@ -98,16 +111,35 @@ def _check_whole(file: TiffFile, page: TiffPage) -> None:
         raise UnsupportedError(
             "has subsampled YCbCr in separate planes, for which there is no decoder. Save it as RGB."
         )
+    if page.imagedepth > 1 or (_has_bands(page) and _model(page) not in ("MINISBLACK", "RGB")):
+        raise UnsupportedError("has a volume or extra bands in a form that is not read. Save it as an OME-TIFF.")
+
+
+def _has_bands(page: TiffPage) -> bool:
+    """Other than colour and alpha."""
     extra = page.samplesperpixel - _COLOUR_SAMPLES[_model(page)]
-    if extra > 1 or (extra and EXTRASAMPLE.UNSPECIFIED in page.extrasamples):
-        raise UnsupportedError(
-            f"has {page.samplesperpixel} bands, not all of them colour or alpha. Save those to stitch as grey or RGB."
-        )
-    stated = (file.imagej_metadata or {}).get("images", 1), page.tags["UIC2tag"].count if page.is_stk else 1
-    if max(page.imagedepth, *stated) > 1 or any(
-        other.offset != page.offset and not _is_derived(other, page) for other in _pages(file)
+    return extra > 1 or bool(extra and EXTRASAMPLE.UNSPECIFIED in page.extrasamples)
+
+
+def _planes(file: TiffFile, page: TiffPage) -> tuple[Acquisition | None, tuple[Plane, ...]]:
+    pages = [other for other in _pages(file) if other.offset == page.offset or not _is_derived(other, page)]
+    places = [Plane(other.offset) for other in pages]
+    stated = max((file.imagej_metadata or {}).get("images", 1), page.tags["UIC2tag"].count if page.is_stk else 1)
+    if stated > len(pages):
+        if not page.is_final or page.dataoffsets[0] + stated * page.nbytes > file.filehandle.size:
+            raise ValueError("it ends before its last plane")
+        places = [Plane(page.offset, skipped) for skipped in range(stated)]
+    acquisition, order = instrument.described(file, page, len(places))
+    if any((other.shaped, other.dtype) != (page.shaped, page.dtype) for other in pages):
+        raise UnsupportedError("has pages of different sizes or types. Save those to stitch in a file of their own.")
+    bands: Sequence[int | None] = range(page.samplesperpixel) if _has_bands(page) else [None]
+    if (
+        acquisition
+        and page.colormap is not None
+        and (file.is_ome or (np.diff(_palette(page) * 1.0, axis=0) >= 0).all())
     ):
-        raise UnsupportedError("has several pages, channels or planes. Save the one to stitch in a file of its own.")
+        bands = [0]  # an instrument's palette only says how to show the values
+    return acquisition, tuple(places[k]._replace(band=band) for k in order for band in bands)
 
 
 def _is_derived(other: TiffPage, page: TiffPage) -> bool:
@@ -122,13 +154,15 @@ def _needs_libtiff(page: TiffPage) -> bool:
     return page.compression == COMPRESSION.OJPEG or (page.photometric == PHOTOMETRIC.YCBCR and not is_plain_jpeg)
 
 
-def _samples(page: TiffPage, box: Box) -> Pixels:
+def _samples(page: TiffPage, box: Box, skipped: int) -> Pixels:
     """(rows, columns, samples), as stored."""
     (planes, _, height, width, interleaved), file = page.shaped, page.parent.filehandle
     samples = np.zeros((box.height, box.width, planes, interleaved), page.dtype)
     if page.is_final:  # uncompressed, perhaps in a single strip
         dtype = samples.dtype.newbyteorder(page.parent.byteorder)
-        stored = file.memmap_array(dtype, (planes, height, width, interleaved), page.dataoffsets[0])
+        stored = file.memmap_array(
+            dtype, (planes, height, width, interleaved), page.dataoffsets[0] + skipped * page.nbytes
+        )
         samples[:] = np.moveaxis(stored, 0, 2)[box.slices]
         return samples.reshape(box.height, box.width, -1)
     rows, columns = page.tilelength or page.rowsperstrip, page.tilewidth or width
@@ -147,13 +181,17 @@ def _samples(page: TiffPage, box: Box) -> Pixels:
     return samples.reshape(box.height, box.width, -1)
 
 
-def _converted(samples: Pixels, page: TiffPage) -> Pixels:
+def _converted(samples: Pixels, page: TiffPage, band: int | None, verbatim: bool = False) -> Pixels:
     model, count = _model(page), _COLOUR_SAMPLES[_model(page)]
     white = 1 if samples.dtype.kind == "f" else 2**page.bitspersample // (2 if samples.dtype.kind == "i" else 1) - 1
-    if samples.dtype.kind == "f":
+    if samples.dtype.kind == "f" and verbatim:
+        samples = samples.astype(np.promote_types(samples.dtype, np.float32), copy=False)
+    elif samples.dtype.kind == "f":
         samples = np.nan_to_num(samples.astype(np.float32, copy=False), copy=False, posinf=0, neginf=0)
     elif samples.dtype == bool:
         samples = samples.view(np.uint8)
+    if band is not None:
+        return np.ascontiguousarray(samples[..., band : band + 1])
     pixels, alpha = samples[..., :count], samples[..., count:]
     if EXTRASAMPLE.ASSOCALPHA in page.extrasamples and alpha.size and model != "PALETTE":
         np.copyto(pixels, np.minimum(pixels / np.where(alpha, alpha, 1) * white, white), "unsafe", alpha != white)

@@ -19,7 +19,7 @@ __all__ = ["Error", "Image", "SourceCustom"]
 BLOB, INTEGER, TEXT = pyvips.GValue.blob_type, pyvips.GValue.gint_type, pyvips.GValue.refstr_type
 DTYPES: dict[str, type[np.generic]] = {
     **{"uchar": np.uint8, "ushort": np.uint16, "uint": np.uint32, "float": np.float32},
-    **{"char": np.int8, "short": np.int16, "int": np.int32},
+    **{"char": np.int8, "short": np.int16, "int": np.int32, "double": np.float64},
 }
 ROWS_PER_READ = 16  # libvips's own unit for sequential images, which it then reads with no buffer between
 

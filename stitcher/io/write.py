@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stitcher.io import colour, vips, vips_stream
 from stitcher.io.atomic import real, replacing
@@ -12,10 +14,16 @@ from stitcher.io.inputs import identity
 from stitcher.io.metadata import describe
 from stitcher.io.signature import PROJECT_SUFFIX, REPORT_SUFFIXES, is_ours
 from stitcher.model.options import MAX_CANVAS_PIXELS, MAX_CANVAS_SIDE
-from stitcher.model.view import Picture, View
+from stitcher.model.view import Acquisition, Picture, View
+from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.errors import StitchError
 from stitcher.runtime.workers import Workers
+
+if TYPE_CHECKING:
+    from stitcher.io import ome_tiff
+else:
+    ome_tiff = lazy.module("stitcher.io.ome_tiff")
 
 _ONE_WORKER = Workers()
 
@@ -132,6 +140,21 @@ def write_picture(
         vips_stream.encode(
             strips, (picture.height, picture.width, format.channels + alpha), format.bits, save, encoder.patience
         )
+
+
+def is_ome(path: Path) -> bool:
+    return path.name.lower().endswith((".ome.tif", ".ome.tiff"))
+
+
+def write_planes(
+    path: Path, planes: Sequence[Picture], stated: Acquisition, *, strip_metadata: bool, workers: Workers
+) -> None:
+    """As `write_picture`, to a TIFF that keeps each plane's values. An .ome.tif gets a pyramid too."""
+    check_size(path, planes[0].width, planes[0].height)
+    if strip_metadata:  # the values stay as they are
+        planes = [replace(plane, format=replace(plane.format, profile=None)) for plane in planes]
+    with replacing(path) as draft:
+        ome_tiff.write_planes(draft, planes, stated, is_ome(path), workers)
 
 
 def path_from(folder: Path, path: Path) -> Path:

@@ -87,6 +87,13 @@ class Alignment:
     def links(self) -> list[Pair]:
         return [pair for pair in self.pairs if not pair.rejection]
 
+    def corner(self, photo: int) -> Floats:
+        """Where the first pixel of a tile lies on a flat subject, in pixels, if the tile is taken to be unturned."""
+        camera = self.cameras[photo]
+        middle = (np.array(camera.lens.size) - 1) / 2
+        point = camera.world_from_photo(middle[None])[0]
+        return np.asarray(point[:2] / point[2] * next(iter(self.cameras.values())).resolution - middle)
+
     def errors(self, pair: Pair) -> Floats:
         """How far, in pixels of photo b, the cameras put each of the pair's points from where it was seen."""
         expected = self.cameras[pair.b].photo_from_world(self.cameras[pair.a].world_from_photo(pair.points.in_a))

@@ -31,6 +31,7 @@ class Options:
     projection: str = "auto"
     crop: bool | None = None  # None: unless the subject is flat, or every gap is filled
     fill: bool | None = None  # None: only plain sky, and only for a crop
+    exact: bool | None = None  # None: for instrument data, and for screenshots whose overlaps are identical
     yaw: float = 0.0  # degrees by which the view turns right,
     pitch: float = 0.0  # then up,
     roll: float = 0.0  # then clockwise
@@ -50,6 +51,17 @@ class Options:
     def turns(self) -> bool:
         return any((self.yaw, self.pitch, self.roll))
 
+    @property
+    def resamples(self) -> str:
+        """The first option that asks for more than whole-pixel shifts, if any does."""
+        asked = {name: getattr(self, name) for name in ("yaw", "pitch", "roll", "fill", "template")}
+        asked |= {"mode": self.mode == "rotation", "projection": self.projection not in ("auto", "planar")}
+        return next((name for name, value in asked.items() if value), "lens" if self.lens == "fisheye" else "")
+
+    @property
+    def may_be_exact(self) -> bool:
+        return self.exact is not False and not self.resamples
+
     def __post_init__(self) -> None:
         for name, choices in {"mode": MODES, "projection": PROJECTIONS, "detector": DETECTORS, "lens": LENSES}.items():
             if getattr(self, name) not in choices:
@@ -63,6 +75,8 @@ class Options:
                 raise ValueError(f"{name} must be a number of degrees, not {angle}")
             if angle and name != "roll" and self.mode == "flat":
                 raise ValueError(f"{name} is for a turning camera; a flat subject takes only a roll")
+        if self.exact and (other := self.resamples or ("max_megapixels" if self.max_megapixels else "")):
+            raise ValueError(f"exact copies each pixel as it is; leave the {other.replace('_', ' ')} out")
         if self.jobs is not None:
             check_whole("jobs", self.jobs, 1, _MOST_WHOLE)
         check_whole("seed", self.seed, 0, _MOST_WHOLE)

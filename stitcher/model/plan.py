@@ -1,6 +1,7 @@
 """Everything that was decided about a panorama's picture. The renderer needs nothing else but the photos."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera
@@ -90,3 +91,8 @@ class Plan:
     has_gaps: bool  # some pixels of the picture may be covered by no photo, and are not filled
     scale: float  # canvas pixels per photo pixel
     seam_error: float  # grey levels by which the photos still differ along their seams
+    tiles: Mapping[int, Box] = field(default_factory=dict)  # of an exact mosaic: where each lies in it at full size
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.tiles) and self.scale == 1 and not self.fill

@@ -29,6 +29,7 @@ ORIENTATIONS = {
     7: (True, True, True),
     8: (True, False, True),
 }
+_PHOTO_KINDS = ("raw", "heic", "avif")
 
 
 class Source(Protocol):
@@ -39,6 +40,18 @@ class Source(Protocol):
 
         `shrink` is a power of two. Only a read without a box sees all the damage that a file may have.
         """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Acquisition:
+    """What an instrument states about a tile."""
+
+    names: tuple[str, ...] = ()  # of the channels; empty strings where they have none
+    depths: int = 1  # z-planes
+    times: int = 1
+    pixel_size: tuple[float, float] | None = None  # micrometres along x and y
+    z_step: float | None = None  # micrometres
+    stage: tuple[float, float] | None = None  # in any unit, and along any two axes
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,37 @@ class View:
     orientation: int = 1  # EXIF's: how the stored pixels were turned to make them upright
     resolution: float | None = None  # pixels per millimetre of the print or scan
     tags: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)  # EXIF, by name
+
+    acquisition: Acquisition | None = None
+    # Several planes, by time, then z, then channel. `channels` and `dtype` are each one's; `source` is their projection.
+    stack: tuple[Source, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def planes(self) -> tuple[Source, ...]:
+        return self.stack or (self.source,)
+
+    @property
+    def stored_dtype(self) -> str:
+        """Doubles are read as floats, except for an exact mosaic."""
+        return "float64" if self.bits == 64 else self.dtype
+
+    @property
+    def has_own_planes(self) -> bool:
+        """Whether no `PixelFormat` of a job holds its values, so that each plane is rendered as it is."""
+        return bool(self.stack) or self.dtype not in ("uint8", "uint16")
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether an instrument made it, so that its values mean something."""
+        is_deep_grey = self.channels == 1 and self.dtype != "uint8"
+        return bool(self.acquisition) or (is_deep_grey and not self.focal_hint and self.kind not in _PHOTO_KINDS)
+
+    @property
+    def printed_pixel_size(self) -> tuple[float, float] | None:
+        """Micrometres, by a scan's resolution. A camera's or a screen's measures nothing."""
+        if not self.resolution or self.focal_hint or round(self.resolution * 25.4) in (72, 96):
+            return None
+        return (1000 / self.resolution,) * 2
 
     @property
     def box(self) -> Box:
@@ -127,14 +171,15 @@ class PixelFormat:
     spare_bits: int = 0  # top bits that no 16-bit photo uses (4 for 12-bit data); reading scales up to the full range
     dropped_bits: int = 0  # by which 16-bit output is scaled back: those by which every photo was scaled up
     window: tuple[float, float] = (0, 1)  # of signed, 32-bit and float samples: the value of black, and the gain
+    sample: str = ""  # numpy's name for the type of a plane that is rendered with its own values
 
     @property
     def bytes_per_pixel(self) -> int:
         return self.channels * self.bits // 8
 
     @property
-    def dtype(self) -> type[np.uint8] | type[np.uint16]:
-        return np.uint8 if self.bits == 8 else np.uint16
+    def dtype(self) -> type[np.generic]:
+        return np.dtype(self.sample or f"uint{self.bits}").type
 
     def at_own_scale(self, pixels: Pixels) -> Pixels:
         """Rendered pixels (rows, width, channels), scaled back in place. Alpha stays as it is."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -20,8 +20,14 @@ from stitcher.model.view import Picture, PixelFormat, Sphere
 from stitcher.render.blend import blend
 from stitcher.render.fill import Filler
 from stitcher.render.warp import Placement, Reader, Warp, channel_groups, working_type
+from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.workers import Workers, streamed
+
+if TYPE_CHECKING:
+    from stitcher.render import exact
+else:
+    exact = lazy.module("stitcher.render.exact")
 
 TILE = (1024, 128)  # width and height: large enough to hide Python's overhead, small enough for the cache
 
@@ -39,6 +45,9 @@ def render(plan: Plan, box: Box, format: PixelFormat, read: Reader, workers: Wor
     """Any box of the plan's canvas. Nothing is read or drawn until a sink pulls the picture's strips."""
 
     def strips(alpha: bool) -> Generator[Pixels, None, None]:
+        if plan.is_exact:
+            yield from exact.copied_strips(plan, box, format, read, workers, alpha)
+            return
         ahead = max(-(-box.width // TILE[0]) * _STRIPS_AHEAD, 3 * workers.jobs)
         with workers.pool() as pool:
             filler = pool.submit(Filler.of, plan.fill, plan.canvas, read) if plan.fill else None
