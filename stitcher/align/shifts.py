@@ -72,4 +72,4 @@ def tears(shifts: Alignment, free: Alignment | None = None) -> bool:
 
 
 def _middle(view: View) -> Floats:
-    return (np.array([view.width, view.height]) - 1) / 2
+    return np.array([(view.width - 1) / 2, (view.height - 1) / 2])

@@ -47,11 +47,8 @@ class ImageCache:
         self._most_rendered = (max_megapixels or math.inf) * 1e6
         most_bytes = _MOST_KEPT_JPEG if all(photo.kind == "jpeg" for photo in photos) else _MOST_KEPT
         pixels = sum(photo.box.area / self._first_shrink(photo) ** 2 for photo in photos)
-        self._keeps = (
-            keep
-            and not any(photo.has_own_planes for photo in photos)
-            and pixels * self.format.bytes_per_pixel <= most_bytes
-        )
+        keep = keep and not all(photo.has_own_planes for photo in photos)
+        self._keeps = keep and pixels * self.format.bytes_per_pixel <= most_bytes
         self._kept: dict[int, Raster] = {}
         self._previews: dict[int, Preview] = {}
         self._spill_file = _SpillFile()
@@ -110,14 +107,15 @@ class ImageCache:
     def _stack_preview(self, view: View) -> Preview:
         """For matching, each channel counts by how far its detail stands above its noise."""
         shrink, first = _preview_shrink(view), self._first_shrink(view)
-        brightest, total = np.float32(-np.inf), np.float32(0)
+        brightest: Pixels = np.array(-np.inf, np.float32)
+        total: Pixels = np.array(0, np.float32)
         for channel in channels_of(view):
             raster = masked_raster(channel.read(shrink=first), view)
             raster = reduced(replace(raster, pixels=raster.pixels.astype(np.float32)), shrink / raster.step)
             grey = grey_of(raster.pixels)
             noise = max(_noise(grey, np.s_[::2, ::2]), float(np.ptp(grey)) * _LEAST_NOISE) or 1
             brightest, total = np.maximum(brightest, raster.pixels), total + grey * np.float32(1 / noise)
-        grey = _stretched(replace(raster, pixels=np.asarray(total)), replace(view, dtype="float32"))
+        grey = _stretched(replace(raster, pixels=total), replace(view, dtype="float32"))
         shown = np.asarray(brightest, view.dtype if view.dtype in ("uint8", "uint16") else np.float32)
         return self._with_colour(view, replace(raster, pixels=grey), replace(raster, pixels=shown))
 

@@ -57,8 +57,8 @@ def _are_identical(shifted: Alignment, cache: ImageCache) -> bool:
         for view, box in ((a, shared), (b, shared.moved(-x, -y))):
             raster = cache.read(view, 1, box)
             parts.append(np.atleast_3d(raster.pixels)[box.moved(*(-round(each) for each in raster.origin)).slices])
-        changed += np.count_nonzero(parts[0] != parts[1])
-        detailed += np.count_nonzero(parts[0][1:, 1:] != parts[0][:-1, :-1])
+        changed += int((parts[0] != parts[1]).sum())
+        detailed += int((parts[0][1:, 1:] != parts[0][:-1, :-1]).sum())
         if changed > _MOST_CHANGED * detailed:
             return False
     return True

@@ -72,7 +72,7 @@ class Panorama:
         strip_metadata: bool = False,
         force: bool = False,
     ) -> list[str]:
-        """Writes the picture, whole or not at all. The suffix picks the format. Gives notes on what that cannot hold."""
+        """Writes the picture, whole or not at all. The suffix picks the format. Gives notes on it."""
         path = Path(path)
         check_whole("quality", quality, *QUALITIES)
         check_output(path, self._inputs(), force)

@@ -74,7 +74,7 @@ def composite(plan: Plan, workers: Workers) -> Picture:
     def extremes(channel: int) -> list[float]:
         rasters = (read(channel, view, 1, view.box) for view in views[:: -(-len(views) // _SAMPLED)])
         values = [each.pixels[::3, ::3][() if each.opaque is None else each.opaque[::3, ::3]] for each in rasters]
-        found = np.concatenate([each.ravel() for each in values] or [[0]])
+        found = np.concatenate([each.ravel() for each in values])
         return list(np.percentile(found if found.size else 0, (_CLIPPED_PERCENT, 100 - _CLIPPED_PERCENT)).tolist())
 
     pictures = [render(linear, plan.canvas.box, format, partial(read, k), workers) for k in range(len(colours))]
@@ -135,4 +135,4 @@ def _mixed(levels: Sequence[Pixels], colours: Sequence[str]) -> Pixels:
     for level, colour in zip(levels, colours, strict=True):
         for band in _COLOURS[colour]:
             np.maximum(bands[band], level, out=bands[band])
-    return cv2.merge(list(bands))
+    return np.asarray(cv2.merge(list(bands)))

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain, islice
 from pathlib import Path
@@ -90,7 +90,9 @@ def _halved(band: Pixels) -> Pixels:
     return cv2.resize(work, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA).astype(band.dtype, copy=False)
 
 
-def _read_back(spool: IO[bytes], planes: int, shape: tuple[int, int, int], dtype: np.dtype) -> Iterator[Pixels]:
+def _read_back(
+    spool: IO[bytes], planes: int, shape: tuple[int, int, int], dtype: np.dtype
+) -> Generator[Pixels, None, None]:
     spool.seek(0)
     for top in chain.from_iterable([range(0, shape[0], TILE)] * planes):
         size = min(TILE, shape[0] - top), *shape[1:]

@@ -5,15 +5,22 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 
 from stitcher.geometry.box import Box
-from stitcher.image.filters import fitted, grey_of
 from stitcher.image.raster import Raster
 from stitcher.model.view import Acquisition, Source, View
+from stitcher.runtime import lazy
 from stitcher.runtime.errors import StitchError
+
+if TYPE_CHECKING:
+    import cv2
+
+    from stitcher.image import filters
+else:
+    cv2, filters = lazy.module("cv2"), lazy.module("stitcher.image.filters")
 
 _AXES = {
     "channel": r"channel|chan|ch|c|w",
@@ -123,7 +130,8 @@ def _are_stacks(tiles: Sequence[dict[int, View]], axis: str) -> bool:
 
 
 def _show_one_place(*views: View) -> bool:
-    greys = (grey_of(fitted(Raster(view.read().pixels.astype(np.float32)), _JUDGED_PIXELS).pixels) for view in views)
+    rasters = (Raster(view.read().pixels.astype(np.float32)) for view in views)
+    greys = (filters.grey_of(filters.fitted(raster, _JUDGED_PIXELS).pixels) for raster in rasters)
     a, b = (cv2.GaussianBlur(grey, (0, 0), 1) - cv2.GaussianBlur(grey, (0, 0), 4) for grey in greys)
     return bool(np.vdot(a, b) > _ALIKE * np.linalg.norm(a) * np.linalg.norm(b))
 

@@ -88,7 +88,7 @@ class View:
     tags: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)  # EXIF, by name
 
     acquisition: Acquisition | None = None
-    # Several planes, by time, then z, then channel. `channels` and `dtype` are each one's; `source` is their projection.
+    # Several planes, by time, then z, then channel. `channels` and `dtype` are each one's; `source` is the brightest.
     stack: tuple[Source, ...] = field(default=(), repr=False, compare=False)
 
     @property

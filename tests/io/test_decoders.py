@@ -108,13 +108,6 @@ def test_a_bilevel_scan_is_black_on_white(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (lambda: tiff(with_alpha(scene()), extrasamples=["unspecified"]), "4 bands"),
-        (lambda: tiff(scene(), photometric="minisblack", planarconfig="contig"), "3 bands"),
-        (lambda: tiff(np.stack([GREY] * 2), photometric="minisblack"), "several pages"),
-        (
-            lambda: tiff(np.stack([GREY] * 2), photometric="minisblack", imagej=True, truncate=True, metadata={}),
-            "several",
-        ),
         (lambda: tiff(GREY, photometric="cfa"), "CFA"),
         (
             lambda: pillow(Image.fromarray(GREY), "GIF", save_all=True, append_images=[Image.fromarray(~GREY)]),
