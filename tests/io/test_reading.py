@@ -209,7 +209,7 @@ def test_what_is_no_photo_is_refused(tmp_path):
     for name, cause in [("absent.jpg", "does not exist"), ("drawing.jpg", "is not a JPEG"), ("wave.tif", "complex")]:
         with pytest.raises(StitchError, match=f"{name}.*{cause}"):
             open_photo(0, str(tmp_path / name))
-    for pixels in (np.zeros((9, 9, 3)), np.zeros((9, 9, 5), np.uint8), np.zeros((0, 9), np.uint8)):
+    for pixels in (np.zeros((9, 9, 3)), np.zeros((3, 9, 9), np.uint8), np.zeros((0, 9), np.uint8)):
         with pytest.raises(StitchError, match="array 3"):
             open_photo(3, pixels)
 
