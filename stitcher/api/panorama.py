@@ -125,14 +125,6 @@ class Panorama:
             arrays = [as_array(picture, alpha and picture is pictures[-1]) for picture in pictures]
             return arrays[0] if len(arrays) == 1 else np.dstack(arrays)
 
-    def to_display(self) -> Pixels:
-        """Grey or RGB, as an 8-bit format would show it."""
-        if self._needs_composite(has_16_bits=False):
-            return as_array(planes.composite(self.plan, self.workers))
-        picture = self._render(self.plan, self.plan.canvas.box)
-        pixels = as_array(replace(picture, format=replace(picture.format, dropped_bits=0)))
-        return pixels if pixels.dtype == np.uint8 else (pixels >> 8).astype(np.uint8)
-
     def describe(self) -> dict[str, Any]:
         """This panorama's entry in the JSON result."""
         return {

@@ -35,7 +35,7 @@ def exact_plan(alignment: Alignment, previews: Mapping[int, Preview], options: O
     boxes = {id: views[id].box.moved(*corner) for id, corner in zip(ids, (corners - origin).tolist(), strict=True)}
     whole = Box(0, 0, *np.max([box[2:] for box in boxes.values()], axis=0).tolist())
     shown, has_gaps = _framed(boxes, whole, crop=bool(options.crop))
-    full = Canvas(SUBJECT_PLANE, scale, tuple(np.floor(-origin.astype(float)) - 0.5), whole.width, whole.height)
+    full = Canvas(SUBJECT_PLANE, scale, tuple((-origin - 0.5).tolist()), whole.width, whole.height)
     cell = max(1, round(min(view.diagonal for view in views.values()) / _CELLS))
     small = full.reduced(cell)
     owners, nearest = np.full((small.height, small.width), -1), np.full((small.height, small.width), np.inf)
@@ -76,7 +76,7 @@ def exact_plan(alignment: Alignment, previews: Mapping[int, Preview], options: O
         has_gaps=has_gaps or any(previews[id].colour.opaque is not None for id in ids),
         scale=canvas.scale / scale,
         seam_error=_seam_error(boxes, alignment, previews),
-        tiles={id: box.moved(-shown.left, -shown.top) for id, box in boxes.items()},
+        tiles={id: box.moved(*origin.tolist()) for id, box in boxes.items()},
     )
 
 

@@ -91,7 +91,9 @@ class Plan:
     has_gaps: bool  # some pixels of the picture may be covered by no photo, and are not filled
     scale: float  # canvas pixels per photo pixel
     seam_error: float  # grey levels by which the photos still differ along their seams
-    tiles: Mapping[int, Box] = field(default_factory=dict)  # of an exact mosaic: where each lies in it at full size
+    tiles: Mapping[int, Box] = field(
+        default_factory=dict
+    )  # of an exact mosaic: full-size pixels from the origin
 
     @property
     def is_exact(self) -> bool:

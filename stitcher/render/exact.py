@@ -28,7 +28,8 @@ def copied_strips(
     plan: Plan, whole: Box, format: PixelFormat, read: Reader, workers: Workers, alpha: bool
 ) -> Generator[Pixels, None, None]:
     """As `Picture.strips`."""
-    views, boxes = {layer.view.id: layer.view for layer in plan.layers}, plan.tiles
+    views, origin = {layer.view.id: layer.view for layer in plan.layers}, [round(x + 0.5) for x in plan.canvas.centre]
+    boxes = {id: box.moved(*origin) for id, box in plan.tiles.items()}
     due = sorted((id for id in views if (boxes[id] & whole).area), key=lambda id: (boxes[id].top, id))
     sides = np.array([boxes[id] for id in due])
 
