@@ -101,15 +101,17 @@ def cost(fit: Fit, clues: Clues, least: float = _LEAST_ERROR) -> float:
     bundle, near, views = fit.bundle, fit.bundle.only(fit.within_reach), fit.kit.photos
     has_exif = any(view.focal_hint for view in views)
     *shares, usual_error = _HABITS[bundle.motion]
+    if bundle.motion is Motion.ROTATION and not fit.kit.hinted[0]:  # a long lens is used on far things
+        usual_error *= min(1, USUAL_FOCAL * fit.diagonal / fit.state.lenses[0].focal)
     rarity = _surprise((fit.error / fit.diagonal / usual_error) ** 2) - np.log(shares[not has_exif])
     if bundle.motion is Motion.ROTATION:
         rarity += _UNUSUAL * (has_exif and not bundle.hinted.any()) - clues.for_rotation
         rarity += _UNUSUAL * (len(fit.state.lenses) > len(set(map(kind, views))))
-        # A swaying hand leaves parallax in a scene. If each pair's own plane explains it all, the subject is flat.
-        explained = np.hypot(fit.error / fit.diagonal, _MACHINE_ERROR) / np.hypot(clues.relief, _MACHINE_ERROR / 3)
-        rarity += max(0, _points(bundle).max() - 3) * np.log(explained)
     if bundle.motion is Motion.PERSPECTIVE:
         rarity += _SWEEP_COST * _swept_share(near, fit.state) * np.sqrt(len(views) - 1)
+    else:  # parallax leaves some relief; an error that each pair's own plane explains wholly is a flat subject's
+        explained = np.hypot(fit.error / fit.diagonal, _MACHINE_ERROR / 2) / np.hypot(clues.relief, _MACHINE_ERROR / 3)
+        rarity += max(0, _points(bundle).max() - 3) * max(0, np.log(explained)) ** 2
     parameters = price(near, fit.state, *near.jacobian(fit.state), fit.lens_terms, least)
     return misfit(bundle, fit.errors, least) + parameters + float(rarity)
 

@@ -19,8 +19,8 @@ _BATCH_ERRORS = 200_000  # samples × matches in one batch; bounds the memory
 _LOCAL_STEPS = 10  # refits of one hypothesis; two or three are usual
 _SETTLED = 0.5  # outliers' worth of cost; a refit that gains less is the last
 _FINAL_STEPS = 2  # refits of the winner
-_MOST_REACH = 3  # thresholds; a fit cut off at the threshold loses the tail of the noise, and stays near its start
-_NOISE_REACH = 12  # RMS errors of the inliers; real features' errors have tails this long
+_MOST_REACH = 2  # thresholds; a fit cut off at the threshold loses the tail of the noise, and stays near its start
+_NOISE_REACH = 8  # RMS errors of the inliers; real features' errors have tails this long
 
 
 class Estimator(Protocol):
