@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from stitcher.model.alignment import Key
+from stitcher.model.alignment import Key, Pair
 from stitcher.model.graph import ViewGraph, consecutive, first_of_each, neighbours
 from stitcher.model.priors import gimbal_rotations, metres
 from stitcher.model.view import View
@@ -110,18 +110,25 @@ def loose(graph: ViewGraph, pools: Sequence[Sequence[int]]) -> set[int]:
             spans = [np.ptp(link.points.in_a, axis=0).prod() / graph.views[link.a].box.area for link in links]
             is_thin = not spans or np.median(spans) < _THIN_OVERLAP
             ends = sum(len(linked[photo]) < 2 for photo in pool)
-            count = _MANY if is_thin else max(_FEW, ends) if len(pool) <= _MANY else 0
+            count = _MANY if is_thin else ends + _PARTNERS if len(pool) <= _MANY else 0
             photos.update(sorted(pool, key=lambda photo: len(linked[photo]))[:count])
     return photos
 
 
 def tile_pairs(graph: ViewGraph, pools: Sequence[Sequence[int]]) -> set[Key]:
-    """Where no camera is known to have taken them: pairs of one size between groups, those near in order first."""
-    group_of, keys = first_of_each(graph.groups), set[Key]()
+    """Where a stage may have moved: pairs of one size between groups, those near in order first."""
+    group_of, linked, keys = first_of_each(graph.groups), neighbours(graph.links), set[Key]()
     for pool in pools:
         tiles = [graph.views[photo] for photo in pool if not graph.views[photo].focal_hint]
-        if len(tiles) <= _MANY:
+        links = [link for photo in pool for link in linked[photo].values()]
+        if len(tiles) <= _MANY and (not links or np.mean([is_slide(link, graph) for link in links]) >= 0.5):
             pairs = ((a, b) for gap in range(1, len(tiles)) for a, b in zip(tiles, tiles[gap:], strict=False))
             apart = ((a.id, b.id) for a, b in pairs if group_of[a.id] != group_of[b.id] and a.box == b.box)
             keys.update(islice(apart, _MANY))
     return keys
+
+
+def is_slide(link: Pair, graph: ViewGraph) -> bool:
+    """Whether all points moved far, and alike."""
+    shifts = (link.points.in_b - link.points.in_a) @ (100, 100j) / graph.views[link.a].diagonal
+    return bool(np.abs(shifts - shifts.mean()).mean() < 0.7 < abs(shifts.mean()) / 10)

@@ -11,11 +11,12 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from stitcher.geometry.homography import transform
 from stitcher.image import grid
 from stitcher.image.filters import reduced
 from stitcher.image.raster import Raster
 from stitcher.match.pairs import pair_from_guess, pair_from_position
-from stitcher.match.tracking import guessed_map, homography_guess, shared_points
+from stitcher.match.tracking import guessed_map, homography_guess
 from stitcher.model.alignment import Pair, Preview, Rejection
 from stitcher.runtime.arrays import Floats
 
@@ -142,13 +143,20 @@ class _Comparison:
         return pair_from_guess(self.a, self.b, homography_guess(guess), "correlation", self.seed)
 
     def _are_near(self, one: Floats, other: Floats) -> bool:
-        points = shared_points(*self._coarse, homography_guess(one))
-        gaps = np.linalg.norm(homography_guess(one)(points) - homography_guess(other)(points), axis=1)
-        return bool(np.median(gaps) < _PEAK_RADIUS * self._coarse[1].step)
+        points = self._probes(one)
+        return bool(
+            np.abs(transform(one, points) - transform(other, points)).max() < _PEAK_RADIUS * self._coarse[1].step
+        )
 
     def _is_shift(self, b_from_a: Floats) -> bool:
-        points = shared_points(*self._coarse, homography_guess(b_from_a))
-        return bool(np.ptp(homography_guess(b_from_a)(points) - points, axis=0).max() < 2 * self._coarse[1].step)
+        points = self._probes(b_from_a)
+        return bool(np.ptp(transform(b_from_a, points) - points, axis=0).max() < self._coarse[1].step / 2)
+
+    def _probes(self, b_from_a: Floats) -> Floats:
+        """Three points of a, about the middle of the overlap."""
+        size_a, size_b = (np.array([each.view.width, each.view.height]) for each in (self.a, self.b))
+        middle = (size_a / 2 + np.nan_to_num(transform(np.linalg.inv(b_from_a), size_b / 2))) / 2
+        return np.asarray(middle.clip(0, size_a) + size_a * [(-0.04, -0.04), (0.04, -0.04), (0, 0.04)])
 
 
 def _details(a: Raster, b: Raster, pixels: int) -> tuple[Raster, Raster]:

@@ -1,6 +1,7 @@
 """Keypoints and their descriptors. They only have to find the overlap; accuracy comes from tracking."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import cv2
@@ -8,7 +9,7 @@ import numpy as np
 
 from stitcher.image.filters import fitted
 from stitcher.image.raster import Raster
-from stitcher.runtime.arrays import Floats, Integers, Pixels
+from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
 
 
 class Effort(NamedTuple):
@@ -35,10 +36,22 @@ _SIFT_LENGTH = 512  # of a descriptor in bytes, as OpenCV scales its own
 class Features:
     points: Floats  # (n, 2), in the photo
     descriptors: Pixels  # (n, 128) for SIFT; (n, 32) packed bits for ORB
-    repeats: bool = False  # many features have a double elsewhere in the photo, so a match may be a period off
+    alike: float = 0  # as in `Effort`
 
     def __len__(self) -> int:
         return len(self.points)
+
+    @cached_property
+    def repeats(self) -> bool:
+        """Whether the photo shows a pattern: a quarter of its features have a double."""
+        return len(self) > 0 and bool(self.have_doubles(self.points[:: 1 + len(self) // 80]).mean() > 0.25)
+
+    def have_doubles(self, points: Floats) -> Mask:
+        """Which of these of its points (n, 2) look much like a feature elsewhere in the photo."""
+        gaps, vectors = np.abs((points @ (1, 1j))[:, None] - self.points @ (1, 1j)), as_vectors(self.descriptors)
+        rows, lengths = gaps.argmin(1), (vectors**2).sum(1)
+        distances = lengths[rows, None] + lengths - 2 * vectors[rows] @ vectors.T
+        return np.asarray(((distances < self.alike * distances.mean()) & (gaps > _APART * gaps.max())).any(1))
 
 
 def detect(grey: Raster, detector: str = "sift", effort: Effort = QUICK) -> Features:
@@ -64,8 +77,7 @@ def detect(grey: Raster, detector: str = "sift", effort: Effort = QUICK) -> Feat
     if detector == "sift":  # RootSIFT (Arandjelović and Zisserman, 2012)
         roots = np.sqrt(descriptors / np.maximum(descriptors.sum(1, keepdims=True), 1))
         descriptors = cv2.convertScaleAbs(roots, alpha=_SIFT_LENGTH)
-    repeats = _nearness_of_doubles(points[kept] / np.hypot(*pixels.shape), as_vectors(descriptors)) < effort.alike
-    return Features(raster.to_photo(points[kept]), descriptors, repeats)
+    return Features(raster.to_photo(points[kept]), descriptors, effort.alike)
 
 
 def is_binary(descriptors: Pixels) -> bool:
@@ -74,14 +86,6 @@ def is_binary(descriptors: Pixels) -> bool:
 
 def as_vectors(descriptors: Pixels) -> Floats:
     return (np.unpackbits(descriptors, axis=1) if is_binary(descriptors) else descriptors).astype(np.float32)
-
-
-def _nearness_of_doubles(places: Floats, vectors: Floats) -> float:
-    """The squared distance within which a quarter of the descriptors have one from another place, over the usual."""
-    some, lengths, places = np.s_[:: 1 + len(places) // 100], (vectors**2).sum(1), places @ (1, 1j)
-    distances = lengths[some, None] + lengths - 2 * vectors[some] @ vectors.T
-    nearest = np.where(np.abs(places[some, None] - places) > _APART, distances, np.inf).min(1)
-    return float(np.sort(nearest)[len(nearest) // 4]) / (float(distances.mean()) + 1)
 
 
 def _shared_out(places: Floats, strengths: Floats) -> Integers:

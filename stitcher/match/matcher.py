@@ -55,7 +55,8 @@ class Matcher:
             graph = self._searched(graph, {id: self._quick[id] for id in some}, votes, skip=set(graph.pairs))
         correlated: set[Key] = set()
         rematched: set[Key] = set()
-        graph = _escalated(graph, self._correlated, lambda graph: candidates.steps(graph, pools), correlated)
+        for attempt, tried in ((self._correlated, correlated), (self._rematched, rematched)):
+            graph = _escalated(graph, attempt, lambda graph: candidates.steps(graph, pools), tried)
         if photos := candidates.loose(graph, pools):
             graph = self._searched(graph, self._thorough_features(photos), votes, skip=set())
 
@@ -104,12 +105,14 @@ class Matcher:
         enough = {key: count for key, count in counts.items() if count >= FEWEST_POINTS}
         return _escalated(
             graph,
-            lambda _, keys: self._workers.map(lambda key: self._tested(key, findings[key]), keys, "Matching"),
+            lambda _, keys: self._workers.map(lambda key: self._tested(key, features, findings[key]), keys, "Matching"),
             lambda graph: candidates.best_partners(enough, first_of_each(graph.groups)),
             skip,
         )
 
-    def _tested(self, key: Key, matches: Matches, lenses: Sequence[tuple[Lens, Lens]] = ()) -> Pair:
+    def _tested(
+        self, key: Key, features: Mapping[int, Features], matches: Matches, lenses: Sequence[tuple[Lens, Lens]] = ()
+    ) -> Pair:
         """With `lenses`, a pair that has too few matches for a homography is also tried as a rotation."""
         (a, b), seed = self._both(key), self._options.seed
         if self._lenses:
@@ -117,15 +120,18 @@ class Matcher:
         pair = pair_from_matches(a, b, matches, seed)
         if pair.rejection and lenses and not (rotated := pair_from_rotation(a, b, matches, lenses, seed)).rejection:
             pair = rotated
-        may_be_a_period_off = not pair.rejection and self._repeats(key)
-        return against_rivals(a, b, pair, seed) if may_be_a_period_off else pair
+        if pair.rejection or not self._repeats(key):
+            return pair
+        inliers = pair.matches[pair.inliers]  # if most have a double, they may be a period off
+        unique = ~(features[key[0]].have_doubles(inliers.in_a) | features[key[1]].have_doubles(inliers.in_b))
+        return pair if unique.sum() > FEWEST_POINTS + len(unique) / 3 else against_rivals(a, b, pair, seed)
 
     def _rematched(self, graph: ViewGraph, keys: Sequence[Key]) -> list[Pair]:
         thorough = self._thorough_features(chain(*keys))
 
         def rematched(key: Key) -> Pair:
             matches = search({photo: thorough[photo] for photo in key}, self._options, Workers())[key]
-            return self._tested(key, matches, _likely_lenses(graph.views[key[0]], graph.views[key[1]]))
+            return self._tested(key, thorough, matches, _likely_lenses(graph.views[key[0]], graph.views[key[1]]))
 
         return self._workers.map(rematched, keys, "Looking harder")
 
@@ -185,7 +191,11 @@ def _usual_steps(graph: ViewGraph) -> list[Floats]:
     )
     first = int((trust * [1 + 9 * (link.key in steps) for link in links]).argmax())
     is_across = np.abs((shifts * shifts[first].conj()).real) < reach * np.abs(shifts[first])
-    across = [links[int((trust * is_across).argmax())].b_from_a] if is_across.any() else []
+    across = (
+        [links[int((trust * is_across).argmax())].b_from_a]
+        if is_across.any() and candidates.is_slide(links[first], graph)
+        else []
+    )
     return [links[first].b_from_a, *across]
 
 

@@ -11,18 +11,22 @@ import numpy as np
 from stitcher.image.filters import coarse_overlap
 from stitcher.match.tracking import homography_guess
 from stitcher.model.alignment import Key, Pair, Preview, Rejection
-from stitcher.model.graph import ViewGraph, components, neighbours
+from stitcher.model.graph import ViewGraph, components, consecutive, neighbours
 from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Floats
 
 sparse = lazy.module("scipy.sparse")
 
+_ORDERLY = 0.5  # share of the photos that are linked to the next; a shuffled row of ten reaches 0.2
 _WEAK_CUT = 0.2  # of the weight of a usual link on either side
 
 
 def without_weak_links(graph: ViewGraph, previews: Mapping[int, Preview]) -> ViewGraph:
     linked, waiting, cut = neighbours(graph.links), [group for group in graph.groups if len(group) >= 4], set()
-    weights: dict[Key, float] = {}
+    # A poster's patches are found again. Where none are, between shots in a known order, the cause is parallax.
+    steps = [linked[a][b] for a, b in consecutive(graph.views) if b in linked[a]]
+    is_orderly = len(steps) > _ORDERLY * (len(graph.views) - 1)
+    weights = {link.key: 1.0 for link in steps if is_orderly and not link.agreement}
     while waiting:
         group = waiting.pop()
         links = {link.key: link for photo in group for link in linked[photo].values() if link.key not in cut}
