@@ -41,6 +41,7 @@ _EPILOG = """\b
 Examples:
   stitch img1.jpg img2.jpg -o pano.jpg
   stitch --batch holiday/ -o panoramas/
+  stitch pan.mp4 -o pano.jpg
   stitch project.pto -o pano.tif
   stitch scans/ --max-error 1 --json --report report.html
 
@@ -127,7 +128,7 @@ class _GroupedCommand(click.Command):
 @click.argument("photos", nargs=-1, required=True, type=_ANY_PATH)
 @click.version_option(__version__, "--version", prog_name="stitch")
 def main(batch: bool, as_json: bool, max_error: float | None, quiet: bool, verbose: bool, **given: Any) -> None:
-    """Stitch PHOTOS, in any order, into a panorama. A folder stands for its photos, and so does a Hugin project."""
+    """Stitch PHOTOS, in any order, into a panorama. A folder, a video or a Hugin project may stand for them."""
     photos, output = given.pop("photos"), given.pop("output")
     choices = {name: given.pop(name) for name in list(given) if hasattr(Options, name)}
     try:

@@ -77,6 +77,8 @@ def _written(panorama: dict[str, Any], verbose: bool) -> Iterator[str]:
             if pair["dispute"]:
                 yield "Note: the two fits of {a} and {b} disagreed: {dispute}.".format_map(pair)
         yield ", ".join(f"{stage} {seconds} s" for stage, seconds in panorama["seconds"].items())
-    summary = "Wrote {output}: {width} × {height}, {projection}, from {count} photos{how}."
+    summary = "Wrote {output}: {width} × {height}, {projection}, from {count} {what}{how}."
     how = ", as an exact mosaic: whole-pixel shifts, and no gain or blend" if panorama.get("exact") else ""
-    yield summary.format(count=len(panorama["photos"]), how=how, **panorama)
+    photos, cameras = len(panorama["photos"]), len(panorama["cameras"])
+    what = "frames" if photos == 1 < cameras else "photos"
+    yield summary.format(count=max(photos, cameras), what=what, how=how, **panorama)

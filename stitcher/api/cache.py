@@ -51,13 +51,13 @@ class ImageCache:
         self._keeps = keep and pixels * self.format.bytes_per_pixel <= most_bytes
         self._kept: dict[int, Raster] = {}
         self._previews: dict[int, Preview] = {}
-        self._spill_file = _SpillFile()
+        self._spill_file = SpillFile()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_previews", "_spill_file")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _previews={}, _spill_file=_SpillFile())
+        vars(self).update(state, _previews={}, _spill_file=SpillFile())
 
     @property
     def previews(self) -> Mapping[int, Preview]:
@@ -180,7 +180,7 @@ class _Previews(Mapping[int, Preview]):
         return len(self._cache.photos)
 
 
-class _SpillFile:
+class SpillFile:
     """Takes the previews for which memory has no room. The system removes it, however the program ends."""
 
     def __init__(self) -> None:
@@ -199,19 +199,18 @@ class _SpillFile:
             if self._room >= 0:
                 return preview
             spilled = object.__new__(_SpilledPreview)
-            vars(spilled).update(
-                view=preview.view, grey_at=self._put(preview.grey), colour_at=self._put(preview.colour)
-            )
+            vars(spilled).update(view=preview.view, grey_at=self.put(preview.grey), colour_at=self.put(preview.colour))
             return spilled
 
-    def _put(self, raster: Raster) -> Callable[[], Raster]:
+    def put(self, raster: Raster) -> Callable[[], Raster]:
+        """Gives what reads it back. For one thread at a time."""
         try:
             offset = self._file.seek(0, os.SEEK_END)
             pickle.dump(raster, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
         except OSError as error:
             raise StitchError(
-                f"Previews could not be written to the temporary folder ({error.strerror}). "
+                f"Pixels could not be written to the temporary folder ({error.strerror}). "
                 "Free some space there, or name another folder in TMPDIR."
             ) from None
         return partial(self._get, offset)

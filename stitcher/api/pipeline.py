@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from stitcher.api.cache import ImageCache
 from stitcher.io.header import open_photo, ranked
-from stitcher.io.inputs import Inputs, list_inputs
+from stitcher.io.inputs import VIDEO_SUFFIXES, Inputs, list_inputs
 from stitcher.io.mask import masked
 from stitcher.io.signature import PROJECT_SUFFIX
 from stitcher.io.stacks import stacked
@@ -28,7 +28,7 @@ from stitcher.runtime.workers import Workers, usable_cores
 
 if TYPE_CHECKING:
     from stitcher.align import omissions, placement, solve
-    from stitcher.api import brackets, exactness, panorama, projects
+    from stitcher.api import brackets, exactness, panorama, projects, video
     from stitcher.api.panorama import Panorama
     from stitcher.compose import plan
     from stitcher.geometry.canvas import Canvas
@@ -41,6 +41,7 @@ else:
     panorama, projects = lazy.module("stitcher.api.panorama"), lazy.module("stitcher.api.projects")
     brackets, stacks = lazy.module("stitcher.api.brackets"), lazy.module("stitcher.match.stacks")
     exactness = lazy.module("stitcher.api.exactness")
+    video = lazy.module("stitcher.api.video")
     plan, matcher = lazy.module("stitcher.compose.plan"), lazy.module("stitcher.match.matcher")
 
 
@@ -57,7 +58,7 @@ class Survey:
 def stitch(photos: Inputs, **options: Any) -> Panorama:
     """Stitches photos, given in any order as paths, folders or RGB arrays. `Options` lists the keywords.
 
-    A Hugin project may stand in place of the photos.
+    A video or a Hugin project may stand in place of the photos.
     Raises `StitchError` if there is no panorama to be made. Photos that do not belong are in `Panorama.left_out`.
     """
     chosen = Options(**options)  # checked before any folder is read
@@ -74,12 +75,26 @@ def stitch_listed(
         if options.exact:
             raise StitchError(f"{named[0]} states its own cameras and canvas. Leave out --exact, or give the photos.")
         return _follow(named[0], None, options)
+    if named := [name for name in inputs if isinstance(name, str) and name.lower().endswith(VIDEO_SUFFIXES)]:
+        if len(inputs) > 1 or options.template is not None:
+            raise StitchError(f"{named[0]} is a video. Give it alone, with no other input and no template.")
+        return _from_video(named[0], options, on_survey)
     photos = stacked([open_photo(*numbered) for numbered in enumerate(inputs)])
     if options.template is not None:
         return follow_template(photos, options)
     workers = _workers(options)
     on_survey(surveyed := survey(photos, options, workers))
     return assemble(surveyed, options, workers, on_survey)
+
+
+def _from_video(name: str, options: Options, on_survey: Callable[[Survey], None]) -> Panorama:
+    workers, stopwatch = _workers(options), Stopwatch()
+    with stopwatch.stage("frames"):
+        frames = masked(video.views_of(name, workers), options.mask)
+    on_survey(surveyed := _surveyed(frames, options, workers, stopwatch))
+    result = assemble(surveyed, options, workers, on_survey)
+    doubts = (*result.alignment.doubts, *video.doubts(frames, result.alignment.cameras))
+    return replace(result, alignment=replace(result.alignment, doubts=doubts), omitted=[])
 
 
 def survey(photos: Sequence[View], options: Options, workers: Workers) -> Survey:

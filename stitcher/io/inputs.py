@@ -13,11 +13,16 @@ from stitcher.model.options import MAX_PHOTOS
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.errors import StitchError
 
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi")
+
 Inputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Pixels]
 
 
 def list_inputs(inputs: Inputs, output: Path | None = None) -> list[str | Pixels]:
-    """A folder stands for its photos. A file counts once, and an earlier panorama at `output` not at all."""
+    """A folder stands for its photos, or else its videos.
+
+    A file counts once, and an earlier panorama at `output` not at all.
+    """
     found: dict[Hashable, str | Pixels] = {}
     for given in [inputs] if isinstance(inputs, str | os.PathLike) else inputs:
         if isinstance(given, np.ndarray):
@@ -59,6 +64,8 @@ def _expanded(name: str) -> list[str]:
         return [name]
     _check_count(len(_candidates(name)), f"{name} holds")  # before any of them is opened
     if not (photos := photos_in(name)):
+        if videos := [path.name for path in sorted(Path(name).iterdir()) if path.suffix.lower() in VIDEO_SUFFIXES]:
+            return [os.path.join(name, video) for video in videos]  # noqa: PTH118 (the name stays as it was typed)
         raise StitchError(f"{name} holds no photos. Give the folder that they lie in directly.")
     return photos
 

@@ -102,7 +102,12 @@ def _differ(a: Preview, b: Preview, link: Pair) -> bool:
 def _can_merge(a: View, b: View) -> bool:
     """An instrument's grey pictures of one field are its channels, whose values must be kept."""
     is_photo = a.channels == 3 or (a.channels == 1 and (bool(a.camera) or a.kind == "jpeg"))
-    return is_photo and (a.box, a.channels) == (b.box, b.channels) and {a.dtype, b.dtype} <= {"uint8", "uint16"}
+    return (
+        is_photo
+        and not a.parts
+        and (a.box, a.channels) == (b.box, b.channels)
+        and {a.dtype, b.dtype} <= {"uint8", "uint16"}
+    )
 
 
 def _stack(links: Sequence[Pair], previews: Mapping[int, Preview]) -> Stack | None:

@@ -95,6 +95,7 @@ def check_whole(name: str, value: object, lowest: int, highest: int) -> None:
         raise ValueError(f"{name} must be a whole number from {lowest} to {highest}, not {value}")
 
 
+MAX_VIDEO_FRAMES = 36_000  # ten minutes at 60 a second
 MAX_PHOTO_PIXELS = 1_000_000_000  # over twice a 400 MP pixel-shift frame; 6 GB at 16 bits
 MAX_PHOTOS = 10_000  # a 100-gigapixel panorama takes a few thousand
 MAX_CANVAS_PIXELS = 100_000_000_000

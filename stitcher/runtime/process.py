@@ -56,6 +56,8 @@ def prepare_for_work() -> None:
     # Our threads each have a photo or a tile; threads within the libraries would only compete with them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # quiet: a damaged video gets one sentence of ours
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):  # musl has none
         for setting in _MALLOC.items():
