@@ -46,7 +46,7 @@ class FrameSource:
 
 def views_of(name: str, workers: Workers) -> list[View]:
     """In the order of time, which is their `taken`."""
-    file, kept, places = SpillFile(), [], []
+    file, kept, places = SpillFile(), list[tuple[float, Callable[[], Raster]]](), []
     with opened(name, workers.jobs) as video:
         for frame in keyframes(workers.counted(video.times(), "Reading", video.frames), video.frame):
             pixels = video.as_photo(frame.pixels)
