@@ -14,7 +14,7 @@ from stitcher.compose.warped_preview import WarpedPreview, as_field, field_point
 from stitcher.image.raster import Raster
 from stitcher.runtime.arrays import Floats, Integers
 
-MOST_STRAIN = 0.15  # the slope of the displacement, along x and along y
+MOST_STRAIN = 0.1  # the slope of the displacement, along x and along y
 _MOST_BOW = 1 / 500  # of a straight edge's length
 _LEAST_BOW = 1 / 4000  # of the diagonal: half a pixel of a screen that the photo fills
 _SPANS = 16  # between knots, along the diagonal
