@@ -81,6 +81,8 @@ _GROUPS = {
         _option("--mode", "A turning camera, or a flat subject.", click.Choice(MODES)),
         _option("--lens", "A fisheye needs --fov too.", click.Choice(LENSES)),
         _option("--fov", "The angle across an upright photo's width.", float, "DEGREES"),
+        _option("--grid", "The tiles, in natural order, form this grid.", str, "COLUMNSxROWS"),
+        _option("--positions", "Rough positions of the tiles, as Fiji's TileConfiguration.txt.", _ANY_PATH, "FILE"),
         _option("--mask", "Ignore, in every photo, where this picture is black or transparent.", _ANY_PATH, "FILE"),
         _option("--local-warp/--no-local-warp", "Close parallax at the seams."),
         _option("--detector", "The kind of features.", click.Choice(DETECTORS)),
@@ -100,6 +102,7 @@ _GROUPS = {
     ],
     "Results": [
         _option("--report", "Write a page that explains the result.", _OUTPUT_PATH, "FILE.html"),
+        _option("--save-positions", "Write where the tiles lie, in Fiji's form.", _OUTPUT_PATH, "FILE.txt"),
         _option("--json as_json", "Print the result as one JSON object."),
         _option("--max-error", "Exit with status 3 if the alignment is worse.", float, "PX"),
         _option("-q --quiet", "Print only problems."),
@@ -137,7 +140,7 @@ def main(batch: bool, as_json: bool, max_error: float | None, quiet: bool, verbo
         raise click.UsageError(_with_flags(str(error))) from None
     if max_error is not None and not max_error >= 0:
         raise click.UsageError(f"--max-error must be 0 or more, not {max_error}")
-    for name in ("project", "layers") if batch else ("dry_run", "format", "scheduler"):
+    for name in ("project", "layers", "save_positions") if batch else ("dry_run", "format", "scheduler"):
         if given.pop(name):
             raise click.UsageError(f"--{name.replace('_', '-')} {'does not go with' if batch else 'needs'} --batch")
 

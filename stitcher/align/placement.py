@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -27,7 +28,11 @@ def spares(graph: ViewGraph, group: Sequence[int]) -> dict[int, View]:
     """The unlinked photos that a prior might place in a group: those shot along with it, by the same camera."""
     alone = {each[0] for each in graph.groups if len(each) == 1}
     usual, order, found = graph.views[group[len(group) // 2]], sorted(graph.views), {}
-    if not alone or not (usual.gimbal or (usual.place and len(group) > 3) or is_regular(graph.among(group))):
+    if (
+        graph.corners
+        or not alone
+        or not (usual.gimbal or (usual.place and len(group) > 3) or is_regular(graph.among(group)))
+    ):
         return {}
     for photos in (order, order[::-1]):
         members, is_along = set(group), False
@@ -45,7 +50,9 @@ def by_position(
     views = [view for _, view in sorted(graph.views.items())]
     if len(views) == len(cameras):
         return {}
-    priors: list[Prior] = [_by_gps, _by_stage] if motion.is_flat else [_by_gimbal, _by_head]
+    priors: list[Prior] = (
+        [partial(_by_corners, graph.corners), _by_gps, _by_stage] if motion.is_flat else [_by_gimbal, _by_head]
+    )
     found = next(filter(None, (prior(views, cameras) for prior in priors)), [])
     expected = {
         view.id: camera
@@ -90,6 +97,21 @@ def _by_gps(views: Sequence[View], cameras: Mapping[int, Camera]) -> list[Camera
         found.append(
             replace(camera, rotation=rotation, position=np.array([place.real, place.imag, camera.position[2]]))
         )
+    return found
+
+
+def _by_corners(
+    corners: Mapping[int, complex], views: Sequence[View], cameras: Mapping[int, Camera]
+) -> list[Camera] | None:
+    """For tiles on a stage that shifts do not fit. Each takes its step from the nearest that matches placed."""
+    if not corners:
+        return None
+    found = []
+    for view in views:
+        nearest = min(cameras, key=lambda other: abs(corners[other] - corners[view.id]))
+        camera, step = cameras[nearest], corners[view.id] - corners[nearest]
+        move = np.array([step.real, step.imag, 0]) @ camera.rotation / camera.resolution
+        found.append(replace(camera, position=camera.position + move * (1, 1, 0)))
     return found
 
 

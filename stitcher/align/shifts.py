@@ -50,6 +50,9 @@ def at_corners(views: Sequence[View], corners: dict[int, Floats]) -> dict[int, C
 
 def as_shifts(alignment: Alignment, views: Sequence[View]) -> Alignment:
     """The same links, explained by shifts. A tile that has none stays as far from its nearest neighbour as it was."""
+    lenses = [camera.lens for camera in alignment.cameras.values()]
+    if alignment.motion is Motion.TRANSLATION and all(lens == Lens(*lens.size, lenses[0].focal) for lens in lenses):
+        return alignment
     linked = {photo for link in alignment.links for photo in link.key} - alignment.by_position
     links = [link for link in alignment.links if linked.issuperset(link.key)]
     corners = corners_from([view for view in views if view.id in linked] or views, links)

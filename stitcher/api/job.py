@@ -10,7 +10,7 @@ from stitcher.api.pipeline import Survey, stitch_listed
 from stitcher.api.results import Entry, empty_result, failure, omission
 from stitcher.io.atomic import real
 from stitcher.io.inputs import list_inputs
-from stitcher.io.write import check_output, check_project_output, check_report_output
+from stitcher.io.write import check_output, check_positions_output, check_project_output, check_report_output
 from stitcher.model.options import DEFAULT_QUALITY, Options
 from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Pixels
@@ -34,6 +34,7 @@ class Outputs:
     report: Path | None = None
     project: Path | None = None
     layers: Path | None = None
+    save_positions: Path | None = None
     protected: Sequence[str] = ()  # inputs of a batch's other jobs
 
 
@@ -65,6 +66,10 @@ def run_job(photos: Sequence[str], options: Options, outputs: Outputs, write_pag
             with attempt():
                 panorama.save_project(outputs.project, force=outputs.force)
                 entry["project"] = str(outputs.project)
+        if outputs.save_positions:
+            with attempt():
+                panorama.save_positions(outputs.save_positions, force=outputs.force)
+                entry["positions"] = str(outputs.save_positions)
         if outputs.layers:
             entry["layers"] = [str(path) for path in panorama.save_layers(outputs.layers, force=outputs.force)]
             entry["seconds"] = panorama.describe()["seconds"]  # with the time that they took
@@ -77,7 +82,7 @@ def run_job(photos: Sequence[str], options: Options, outputs: Outputs, write_pag
 
 def side_inputs(options: Options) -> list[str]:
     """The files other than photos that a job reads."""
-    return [name for name in (options.template, options.mask) if name is not None]
+    return [name for name in (options.template, options.mask, options.positions) if name is not None]
 
 
 def check_outputs(outputs: Outputs, inputs: Sequence[str | Pixels]) -> None:
@@ -88,11 +93,15 @@ def check_outputs(outputs: Outputs, inputs: Sequence[str | Pixels]) -> None:
         check_report_output(outputs.report, inputs, outputs.force)
     if outputs.project:
         check_project_output(outputs.project, inputs, outputs.force)
+    if outputs.save_positions:
+        check_positions_output(outputs.save_positions, inputs, outputs.force)
     if outputs.layers:
         layers.check_layers_output(outputs.layers, inputs, outputs.force)
         if layers.is_layer(outputs.picture, outputs.layers):
             raise StitchError(f"{outputs.picture} is a name that --layers uses. Choose another name with -o.")
-    paths = [path for path in (outputs.picture, outputs.report, outputs.project, outputs.layers) if path]
+    paths = list(
+        filter(None, (outputs.picture, outputs.report, outputs.project, outputs.layers, outputs.save_positions))
+    )
     places = [real(path) for path in paths]
     if twice := [path for path, place in zip(paths, places, strict=True) if places.count(place) > 1]:
         raise StitchError(f"{twice[0]} is named for two outputs. Give each a name of its own.")

@@ -15,7 +15,15 @@ from stitcher.api.results import describe_geometry, layers_as_given
 from stitcher.geometry.box import Box
 from stitcher.io.encoders import TIFF, encoder_for
 from stitcher.io.inputs import identity
-from stitcher.io.write import check_output, check_project_output, is_ome, write_picture, write_planes
+from stitcher.io.positions import write_positions
+from stitcher.io.write import (
+    check_output,
+    check_positions_output,
+    check_project_output,
+    is_ome,
+    write_picture,
+    write_planes,
+)
 from stitcher.model.alignment import Alignment, LeftOut
 from stitcher.model.options import DEFAULT_QUALITY, QUALITIES, check_whole
 from stitcher.model.plan import Layer, Plan
@@ -96,6 +104,18 @@ class Panorama:
         if any(view.stack and view.parts for view in self._views):
             raise StitchError("A Hugin project cannot hold tiles whose channels are files. Use --save-positions.")
         projects.write_project(Path(path), self.alignment, self.plan)
+
+    def save_positions(self, path: str | os.PathLike[str], force: bool = False) -> None:
+        """Writes where each tile's first pixel lies in the full-size picture, as Fiji's TileConfiguration.txt."""
+        check_positions_output(Path(path), self._inputs(), force)
+        if not self.alignment.motion.is_flat:
+            raise StitchError("The photos are from a turning camera, and have no positions. Use --project.")
+        corners = []
+        for layer in layers_as_given(self.plan):
+            middle = (np.array([layer.camera.lens.size]) - 1) / 2
+            corner = (mapping.canvas_from_photo(middle, layer, self.plan.canvas) + 0.5) / self.plan.scale - 0.5 - middle
+            corners.append((layer.view, corner[0] + self.plan.roundings.get(layer.view.id, 0)))
+        write_positions(Path(path), corners)
 
     def save_layers(self, folder: str | os.PathLike[str], force: bool = False) -> list[Path]:
         """Writes each photo that shows, warped, as a TIFF with alpha and a position. Gives their paths."""

@@ -14,6 +14,7 @@ from stitcher.api.cache import ImageCache
 from stitcher.io.header import open_photo, ranked
 from stitcher.io.inputs import VIDEO_SUFFIXES, Inputs, list_inputs
 from stitcher.io.mask import masked
+from stitcher.io.positions import located
 from stitcher.io.signature import PROJECT_SUFFIX
 from stitcher.io.stacks import stacked
 from stitcher.match.features import Features, detect
@@ -27,7 +28,7 @@ from stitcher.runtime.progress import Stopwatch
 from stitcher.runtime.workers import Workers, usable_cores
 
 if TYPE_CHECKING:
-    from stitcher.align import omissions, placement, solve
+    from stitcher.align import omissions, placement, solve, stage
     from stitcher.api import brackets, exactness, panorama, projects, video
     from stitcher.api.panorama import Panorama
     from stitcher.compose import plan
@@ -40,7 +41,7 @@ else:
     placement = lazy.module("stitcher.align.placement")
     panorama, projects = lazy.module("stitcher.api.panorama"), lazy.module("stitcher.api.projects")
     brackets, stacks = lazy.module("stitcher.api.brackets"), lazy.module("stitcher.match.stacks")
-    exactness = lazy.module("stitcher.api.exactness")
+    exactness, stage = lazy.module("stitcher.api.exactness"), lazy.module("stitcher.align.stage")
     video = lazy.module("stitcher.api.video")
     plan, matcher = lazy.module("stitcher.compose.plan"), lazy.module("stitcher.match.matcher")
 
@@ -53,6 +54,14 @@ class Survey:
     matcher: matcher.Matcher
     graph: ViewGraph
     stopwatch: Stopwatch
+
+
+class _OnDemand(dict[int, Features]):
+    def __init__(self, make: Callable[[int], Features]) -> None:
+        self._make = make
+
+    def __missing__(self, id: int) -> Features:
+        return self.setdefault(id, self._make(id))
 
 
 def stitch(photos: Inputs, **options: Any) -> Panorama:
@@ -72,8 +81,8 @@ def stitch_listed(
     if named := [name for name in inputs if isinstance(name, str) and name.lower().endswith(PROJECT_SUFFIX)]:
         if len(inputs) > 1 or options.template is not None:
             raise StitchError(f"{named[0]} names its own photos. Give it alone, or with --template for new photos.")
-        if options.exact:
-            raise StitchError(f"{named[0]} states its own cameras and canvas. Leave out --exact, or give the photos.")
+        for name in (name for name in ("exact", "grid", "positions") if getattr(options, name)):
+            raise StitchError(f"{named[0]} states its own cameras and canvas. Leave out --{name}, or give the photos.")
         return _follow(named[0], None, options)
     if named := [name for name in inputs if isinstance(name, str) and name.lower().endswith(VIDEO_SUFFIXES)]:
         if len(inputs) > 1 or options.template is not None:
@@ -102,7 +111,7 @@ def survey(photos: Sequence[View], options: Options, workers: Workers) -> Survey
     if len(photos) < 2:
         given = f"{photos[0].name} is the only photo" if photos else "No photos were given"
         raise StitchError(f"{given}. A panorama needs two or more that overlap.")
-    return _surveyed(photos, options, workers, Stopwatch())
+    return _surveyed(located(photos, options), options, workers, Stopwatch())
 
 
 def _surveyed(photos: Sequence[View], options: Options, workers: Workers, stopwatch: Stopwatch) -> Survey:
@@ -111,9 +120,16 @@ def _surveyed(photos: Sequence[View], options: Options, workers: Workers, stopwa
     def study(photo: View) -> Features:
         return detect(cache.preview(photo).grey, options.detector)
 
-    with stopwatch.stage("features"), workers.started(study, photos, "Reading") as studied:
+    def read(photo: View) -> None:
+        if photo.stage:  # tiles that bear their positions out need no features
+            cache.preview(photo)
+        else:
+            features[photo.id] = study(photo)
+
+    features = _OnDemand(lambda id: study(cache.photos[id]))
+    with stopwatch.stage("features"), workers.started(read, photos, "Reading") as studied:
         lazy.load(matcher, solve, plan, panorama, lazy.module("numpy.ma"))  # which the first np.median would import
-        features = dict(zip(cache.photos, studied(), strict=True))
+        studied()
     with stopwatch.stage("pairs"):
         finder = matcher.Matcher(cache.previews, features, options, workers)
         return Survey(cache, finder, finder.match(cache.photos), stopwatch)
@@ -127,25 +143,28 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
     if survey.graph.repeats and not any(view.is_measured for view in survey.graph.views.values()):
         on_survey(survey := _with_stacks_fused(survey, options, workers))
     graph, previews, stopwatch = survey.graph, survey.cache.previews, survey.stopwatch
-    if not graph.links:
+    if not (graph.links or graph.corners):
         if (stack := max(graph.views.values(), key=lambda view: len(view.parts))).kind == "bracket":
             return _lone(stack, survey, options, workers)
         raise omissions.no_panorama(graph, previews)
     with stopwatch.stage("pairs"):
-        group = survey.matcher.alone(graph, graph.groups[0])
+        group = survey.matcher.alone(graph, graph.panoramas[0])
         group = replace(group, views={**group.views, **placement.spares(graph, graph.groups[0])})
     with stopwatch.stage("cameras"):
-        alignment, group = solve.align(group, previews, survey.matcher, options, workers)
+        alignment = stage.on_stage(group, options) if group.corners else None
+        if alignment is None:
+            alignment, group = solve.align(group, previews, survey.matcher, options, workers)
     graph = replace(
         graph, pairs={(a, b): pair for (a, b), pair in graph.pairs.items() if not {a, b} <= group.views.keys()}
     )
     on_survey(replace(survey, graph=(graph := graph.with_pairs(group.pairs.values()))))
     with stopwatch.stage("seams"):
         alignment, composed, notes = _composed(alignment, survey.cache, options, workers)
+    if (stated := group.views[min(group.views)].stage) and stated.option and not group.corners:
+        notes.append(f"The tiles do not fit {stated.option}, and were matched without it. Check it against them.")
     omitted = omissions.left_out(graph, previews, alignment.cameras)
-    return panorama.Panorama(
-        survey.cache, alignment, composed, omitted, workers, stopwatch, _paths(options.mask), notes
-    )
+    inputs = _paths(options.mask, options.positions)
+    return panorama.Panorama(survey.cache, alignment, composed, omitted, workers, stopwatch, inputs, notes)
 
 
 def _with_stacks_fused(survey: Survey, options: Options, workers: Workers) -> Survey:

@@ -61,14 +61,18 @@ class SortingJob:
             matcher = Matcher(previews, self.store.mapping("features", photos), self.options, workers)
             graph = with_repeats(matcher.match(photos), previews, matcher)
         tried, placed = neighbours(graph.pairs.values()), set[int]()
-        for group in graph.groups:
+        for group in graph.panoramas:
             first, *others = members = sorted((views[photo] for photo in group), key=lambda view: view.index)
             if first.id in placed:
                 continue
             if not others:
                 preview = previews[first.id]
                 left_out[first.index] = omission(first.name, why_alone(graph, preview, tried[first.id]))
-            elif _shows_one_view(own := graph.among(group)) and not is_bracketed(list(stacks_of(own, previews))):
+            elif (
+                first.id not in graph.corners
+                and _shows_one_view(own := graph.among(group))
+                and not is_bracketed(list(stacks_of(own, previews)))
+            ):
                 for view in members:
                     same = others[0] if view is first else first
                     left_out[view.index] = omission(view.name, f"repeats the view of {same.name}")

@@ -18,6 +18,7 @@ from stitcher.batch.stitching import StitchingJob
 from stitcher.batch.store import DiskStore
 from stitcher.io.header import open_photo
 from stitcher.io.mask import masked, without_mask
+from stitcher.io.positions import located
 from stitcher.io.stacks import stacked
 from stitcher.model.options import Options
 from stitcher.model.view import View
@@ -84,6 +85,7 @@ class Batch:
             photos = stacked(photos)
             # Following a template applies the mask.
             photos = (without_mask if self.options.template else masked)(photos, self.options.mask)
+            photos = located(photos, self.options) if photos else photos
         except StitchError as error:
             self.result["failed"].append(failure(folder.photos, error))
             return None

@@ -28,9 +28,10 @@ def exact_plan(alignment: Alignment, previews: Mapping[int, Preview], options: O
     """For cameras that differ by a shift alone. Each is moved to the nearest whole pixel."""
     ids, cameras = sorted(alignment.cameras), alignment.cameras
     views, scale = {id: previews[id].view for id in ids}, cameras[ids[0]].resolution
-    corners = np.array([alignment.corner(id) for id in ids])
+    places = np.array([alignment.corner(id) for id in ids])
     # Rounding about the usual fraction keeps tiles together that lie whole pixels apart.
-    corners = np.rint(corners - np.angle(np.exp(2j * np.pi * corners).sum(0)) / (2 * np.pi)).astype(int)
+    places -= np.angle(np.exp(2j * np.pi * places).sum(0)) / (2 * np.pi)
+    corners = np.rint(places).astype(int)
     origin = corners.min(0)
     boxes = {id: views[id].box.moved(*corner) for id, corner in zip(ids, (corners - origin).tolist(), strict=True)}
     whole = Box(0, 0, *np.max([box[2:] for box in boxes.values()], axis=0).tolist())
@@ -77,6 +78,7 @@ def exact_plan(alignment: Alignment, previews: Mapping[int, Preview], options: O
         scale=canvas.scale / scale,
         seam_error=_seam_error(boxes, alignment, previews),
         tiles={id: box.moved(*origin.tolist()) for id, box in boxes.items()},
+        roundings=dict(zip(ids, places - corners, strict=True)),
     )
 
 

@@ -7,7 +7,7 @@ from stitcher.io import decoders, vips
 from stitcher.runtime.errors import StitchError
 
 SOFTWARE = "stitch"
-PROJECT_SUFFIX = ".pto"
+PROJECT_SUFFIX, POSITIONS_SUFFIX = ".pto", ".txt"
 REPORT_SUFFIXES = (".html", ".htm")
 REPORT_OPENING = f"<!doctype html>\n<!-- Written by {SOFTWARE} -->\n"
 XMP_SIGNATURE = f"<tiff:Software>{SOFTWARE}</tiff:Software>"
@@ -32,7 +32,7 @@ def is_ours(path: Path) -> bool:
             if path.suffix.lower() in REPORT_SUFFIXES:
                 with path.open("rb") as file:
                     return file.read(len(REPORT_OPENING)) == REPORT_OPENING.encode()
-            if path.suffix.lower() == PROJECT_SUFFIX:
+            if path.suffix.lower() in (PROJECT_SUFFIX, POSITIONS_SUFFIX):
                 text, length = path.read_bytes(), len(project_signature(b""))
                 return text[-length:] == project_signature(text[:-length])
             header = decoders.header(path)

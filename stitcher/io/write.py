@@ -12,7 +12,7 @@ from stitcher.io.atomic import real, replacing
 from stitcher.io.encoders import DEEP_ZOOM, encoder_for, tiles_of
 from stitcher.io.inputs import identity
 from stitcher.io.metadata import describe
-from stitcher.io.signature import PROJECT_SUFFIX, REPORT_SUFFIXES, is_ours
+from stitcher.io.signature import POSITIONS_SUFFIX, PROJECT_SUFFIX, REPORT_SUFFIXES, is_ours
 from stitcher.model.options import MAX_CANVAS_PIXELS, MAX_CANVAS_SIDE
 from stitcher.model.view import Acquisition, Picture, View
 from stitcher.runtime import lazy
@@ -42,6 +42,12 @@ def check_project_output(path: Path, inputs: Sequence[str | Pixels], force: bool
     if path.suffix.lower() != PROJECT_SUFFIX:
         raise StitchError(f"{path} is not the name of a Hugin project. End it in {PROJECT_SUFFIX}.")
     check_file(path, inputs, force, option="--project")
+
+
+def check_positions_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
+    if path.suffix.lower() != POSITIONS_SUFFIX:
+        raise StitchError(f"{path} is not the name of a file of positions. End it in {POSITIONS_SUFFIX}.")
+    check_file(path, inputs, force, option="--save-positions")
 
 
 def check_report_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:

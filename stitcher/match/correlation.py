@@ -43,6 +43,29 @@ def against_rivals(a: Preview, b: Preview, link: Pair, seed: int) -> Pair:
     return _Comparison(a, b, seed).best([link.b_from_a], link) or link
 
 
+def likely_shifts(a: Preview, b: Preview) -> list[tuple[float, complex]]:
+    """The best few places of b's corner in a, as x + iy, each after its score."""
+    return [(score, -complex(*b_from_a[:2, 2])) for score, _, b_from_a in _Comparison(a, b, 0)._peaks([])]
+
+
+def shift_near(a: Raster, b: Raster, expected: complex, reach: float) -> tuple[complex, float] | None:
+    """The place of b's corner in a, to a pixel, and its evidence; None unless one stands out within reach."""
+    evidence, scores = _evidence(*_sums(_detail(a).pixels, _detail(b).pixels))
+    x, y = (
+        a.origin[axis] - b.origin[axis] - (np.arange(scores.shape[1 - axis]) - a.pixels.shape[1 - axis]) * a.step
+        for axis in (0, 1)
+    )
+    columns, rows = (np.flatnonzero(abs(each - at) <= reach) for each, at in ((x, expected.real), (y, expected.imag)))
+    if not (len(rows) and len(columns)):
+        return None
+    near, is_peak = np.ix_(rows, columns), scores == cv2.dilate(scores, np.ones((5, 5)))
+    peaks = (scores * is_peak)[near].ravel()
+    row, column = np.unravel_index(best := peaks.argmax(), (len(rows), len(columns)))
+    if not peaks[best] > _CLEAR * np.delete(peaks, best).max(initial=0):
+        return None
+    return complex(x[columns[column]], y[rows[row]]), float(evidence[near][row, column])
+
+
 @dataclass(frozen=True)
 class _Comparison:
     a: Preview

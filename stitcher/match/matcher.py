@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,8 +26,14 @@ from stitcher.model.alignment import Guess, Key, Matches, Pair, Preview
 from stitcher.model.graph import ViewGraph, consecutive, first_of_each
 from stitcher.model.options import Options
 from stitcher.model.view import View
+from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Floats
 from stitcher.runtime.workers import Workers
+
+if TYPE_CHECKING:
+    from stitcher.match import stage
+else:
+    stage = lazy.module("stitcher.match.stage")
 
 _FOCALS = (0.5, 0.75, 1.2, 30)  # diagonals, for a lens that EXIF does not name; the last is as good as a slide
 _SAME_STEP = 0.05  # of the diagonal: by how much the steps of one sweep differ
@@ -49,6 +56,10 @@ class Matcher:
     def match(self, photos: Iterable[int]) -> ViewGraph:
         """The graph depends on these photos alone."""
         views = {id: _with_stated_fov(self._previews[id].view, self._options) for id in sorted(photos)}
+        if any(view.stage for view in views.values()):
+            if staged := stage.match_on_stage(views, self._previews, self._options.seed, self._workers):
+                return staged
+            self._workers.map(self._quick.__getitem__, views, "Reading")  # they were not needed until now
         graph, pools = ViewGraph(views, {}, self._lenses), candidates.pools(views)
         votes: dict[Key, int] = {}
         for some in [*(pool for pool in pools if 1 < len(pool) < len(views)), views]:  # a clock may be wrong

@@ -25,6 +25,7 @@ class ViewGraph:
     pairs: Mapping[Key, Pair]  # all that were compared, the rejected ones included
     lenses: Mapping[int, Lens] = field(default_factory=dict)  # of fisheyes, which are known before matching
     is_settled: bool = False  # its largest group was matched with no other photo at hand
+    corners: Mapping[int, complex] = field(default_factory=dict)  # in pixels, of the tiles that a stage holds together
 
     @cached_property
     def links(self) -> list[Pair]:
@@ -39,10 +40,17 @@ class ViewGraph:
     def groups(self) -> list[list[int]]:
         return components(self.views, self.links)
 
+    @property
+    def panoramas(self) -> list[list[int]]:
+        """The groups, with those on one stage taken together."""
+        staged = [sorted(self.corners)] if self.corners else []
+        return staged + [group for group in self.groups if group[0] not in self.corners]
+
     def among(self, photos: Iterable[int]) -> "ViewGraph":
         views = {photo: self.views[photo] for photo in sorted(photos)}
         pairs = {(a, b): pair for (a, b), pair in self.pairs.items() if a in views and b in views}
-        return replace(self, views=views, pairs=pairs)
+        corners = {photo: corner for photo, corner in self.corners.items() if photo in views}
+        return replace(self, views=views, pairs=pairs, corners=corners)
 
     def with_pairs(self, pairs: Iterable[Pair | None]) -> "ViewGraph":
         """These take the place of earlier findings on the same photos."""

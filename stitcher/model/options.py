@@ -1,6 +1,7 @@
 """What a user may choose, and the one place where each default is written."""
 
 import math
+import re
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -46,6 +47,17 @@ class Options:
     mask: str | None = None  # a picture that is black or transparent where every photo is to be ignored
     lens: str = "rectilinear"
     fov: float | None = None  # degrees across the width of an upright photo
+    grid: str | None = None  # COLUMNSxROWS, of the tiles in natural order
+    positions: str | None = None  # a file of rough positions, as Fiji's TileConfiguration.txt
+
+    @property
+    def columns_and_rows(self) -> tuple[int, int] | None:
+        match = re.fullmatch(r"([1-9][0-9]{0,8})[xX×]([1-9][0-9]{0,8})", str(self.grid))
+        return (int(match[1]), int(match[2])) if match else None
+
+    @property
+    def may_be_flat(self) -> bool:
+        return self.mode != "rotation" and self.projection in ("auto", "planar") and self.lens != "fisheye"
 
     @property
     def turns(self) -> bool:
@@ -77,6 +89,13 @@ class Options:
                 raise ValueError(f"{name} is for a turning camera; a flat subject takes only a roll")
         if self.exact and (other := self.resamples or ("max_megapixels" if self.max_megapixels else "")):
             raise ValueError(f"exact copies each pixel as it is; leave the {other.replace('_', ' ')} out")
+        if self.grid is not None and not self.columns_and_rows:
+            raise ValueError(f"grid must be columns and rows, as in 5x4, not {self.grid!r}")
+        for name in (name for name in ("grid", "positions") if getattr(self, name) is not None):
+            if not self.may_be_flat or self.template is not None:
+                raise ValueError(f"{name} is for matching flat tiles; leave out the mode, projection, lens or template")
+            if name == "grid" and self.positions is not None:
+                raise ValueError("grid and positions both say where the tiles lie; leave one out")
         if self.jobs is not None:
             check_whole("jobs", self.jobs, 1, _MOST_WHOLE)
         check_whole("seed", self.seed, 0, _MOST_WHOLE)
@@ -100,4 +119,5 @@ MAX_PHOTO_PIXELS = 1_000_000_000  # over twice a 400 MP pixel-shift frame; 6 GB 
 MAX_PHOTOS = 10_000  # a 100-gigapixel panorama takes a few thousand
 MAX_CANVAS_PIXELS = 100_000_000_000
 MAX_CANVAS_SIDE = 2_000_000  # pixels; one strip of such a canvas takes gigabytes
+MAX_POSITIONS_BYTES = 20_000_000  # two thousand for each of that many tiles
 MAX_PROJECT_BYTES = 200_000_000  # that many photos with all their control points take a quarter of it

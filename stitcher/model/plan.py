@@ -91,9 +91,8 @@ class Plan:
     has_gaps: bool  # some pixels of the picture may be covered by no photo, and are not filled
     scale: float  # canvas pixels per photo pixel
     seam_error: float  # grey levels by which the photos still differ along their seams
-    tiles: Mapping[int, Box] = field(
-        default_factory=dict
-    )  # of an exact mosaic: full-size pixels from the origin
+    tiles: Mapping[int, Box] = field(default_factory=dict)  # of an exact mosaic: full-size pixels from the origin
+    roundings: Mapping[int, Floats] = field(default_factory=dict)  # from there to where it truly lies, in pixels
 
     @property
     def is_exact(self) -> bool:

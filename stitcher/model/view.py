@@ -55,6 +55,18 @@ class Acquisition:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """Roughly where a tile lies, in any unit and along any two axes."""
+
+    places: tuple[tuple[float, float], ...]  # one for each way in which the tiles may have been laid out
+    option: str = ""  # that stated it, if the files did not
+
+    @property
+    def is_in_pixels(self) -> bool:
+        return self.option == "--positions"
+
+
+@dataclass(frozen=True)
 class View:
     """A source, with what is known of its lens and pose. Pixels are read when a stage needs them."""
 
@@ -88,6 +100,7 @@ class View:
     tags: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)  # EXIF, by name
 
     acquisition: Acquisition | None = None
+    stage: Stage | None = None
     # Several planes, by time, then z, then channel. `channels` and `dtype` are each one's; `source` is the brightest.
     stack: tuple[Source, ...] = field(default=(), repr=False, compare=False)
 
