@@ -73,7 +73,14 @@ class FileSource:
 
 def _cell_means(stored: vips.Image | Pixels, cells: Box, size: int, channels: int) -> Pixels:
     """The means of cells of `size` × `size`. With alpha, a last channel is 127 where a whole cell is opaque."""
-    image = whole = vips.as_image(stored)
+    if (
+        isinstance(stored, np.ndarray)
+        and size == 1
+        and cells == Box.of(stored)
+        and stored.size == cells.area * channels
+    ):
+        return stored.reshape(stored.shape[:2]) if channels == 1 else stored
+    image = vips.as_image(stored)
     across, down = min(size, image.width), min(size, image.height)  # a thin photo is not padded to whole cells
     area = Box(cells.left * across, cells.top * down, cells.right * across, cells.bottom * down)
     if area.right > image.width or area.bottom > image.height:  # the last cells reach past the photo's edge
@@ -87,8 +94,6 @@ def _cell_means(stored: vips.Image | Pixels, cells: Box, size: int, channels: in
         image = image[:channels].bandjoin((is_opaque >> 1).cast(image.format))
     if size > 1:
         image = image.shrink(across, down)
-    if image is whole and isinstance(stored, np.ndarray):
-        return stored.reshape(stored.shape[:2]) if image.bands == 1 else stored
     return vips.to_array(image)
 
 
