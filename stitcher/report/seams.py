@@ -24,6 +24,7 @@ _MOST_SAMPLES = 30_000  # along one line, as `cv2.remap` allows
 _NOISE_SIGMA = 1.5  # preview pixels; what is finer is noise, or differs by the resampling alone
 _WINDOW = 25  # preview pixels of seam that are judged together
 _BESIDE = 2 * np.array([(1, 0), (-1, 0), (0, 1), (0, -1)])  # cells
+_MOST_LOCAL_GAIN = 1.4  # by which the contrast of one edge may differ, as against a sky that one photo burns out
 _MASKING = 12  # grey levels of detail all around, as in twigs or grass, that hide half of a difference
 
 
@@ -131,10 +132,16 @@ def _grey_at(points: Floats, layer: Layer, preview: Preview, plan: Plan) -> Floa
 
 
 def _differences(values: Floats) -> Floats:
-    """Between two rows of samples (2, n), around each place, once their local means and overall contrasts are equal."""
+    """Between two rows of samples (2, n), around each place. What exposure or a shift of one sample explains is free."""
     values = ndimage.gaussian_filter1d(values, _NOISE_SIGMA)
     detail = values - ndimage.uniform_filter1d(values, _WINDOW)
     contrast = np.subtract(*np.percentile(values, (75, 25), 1, keepdims=True)) + 1  # which a fault hardly changes
-    a, b = detail * (contrast.mean() / contrast)
+    a, b = detail = detail * (contrast.mean() / contrast)
+    gain = np.sqrt(np.divide(*(_rms(detail) + 1)).clip(1 / _MOST_LOCAL_GAIN, _MOST_LOCAL_GAIN))
+    differences = _rms(a / gain - np.array([np.roll(b, shift) for shift in (-1, 0, 1)]) * gain).min(0)
     clutter = np.minimum(*(ndimage.median_filter(np.abs(each), 3 * _WINDOW) for each in (a, b)))
-    return np.asarray(np.sqrt(ndimage.uniform_filter1d((a - b) ** 2, _WINDOW).clip(0)) / (1 + clutter / _MASKING))
+    return np.asarray(differences / (1 + clutter / _MASKING))
+
+
+def _rms(values: Floats) -> Floats:
+    return np.asarray(np.sqrt(ndimage.uniform_filter1d(values**2, _WINDOW).clip(0)))

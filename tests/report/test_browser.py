@@ -13,7 +13,7 @@ from stitcher.api.job import Outputs, run_job
 from stitcher.model.options import Options
 from stitcher.report.pages import write_page
 from tests.cards import SIZE, row, save, save_all
-from tests.report.test_report import MARKUP
+from tests.report.test_report import MARKUP, spoilt_row
 from tests.scenes import photograph, sphere_world
 
 BROWSER = shutil.which("chromium")
@@ -35,9 +35,7 @@ def reported(folder, writer=write_page, **options):
 def flat(tmp_path_factory):
     """A row of three, 700 × 240, whose last photo is in doubt; a stray; and two photos of another scene."""
     folder = tmp_path_factory.mktemp("flat")
-    photos = [pixels.copy() for pixels in row(0)]
-    photos[2][150:165, :150] = 255  # spoils the second seam
-    names = save_all(folder / "card", photos, MARKUP, model=MARKUP)
+    names = save_all(folder / "card", spoilt_row(3), MARKUP, model=MARKUP)
     save(folder / "card/stray.jpg", row(1, 1)[0])
     save_all(folder / "card", row(2, 2), "other")
 

@@ -35,6 +35,13 @@ def jpegs(text):
     return [base64.b64decode(data) for data in re.findall(r"data:image/jpeg;base64,([^\"]+)", text)]
 
 
+def spoilt_row(count):
+    """In photo 2 alone, a barrier at y = 157 crosses the whole overlap with photo 1, so no seam can go round it."""
+    photos = [pixels.copy() for pixels in row(0, count)]
+    photos[2][150:157, :150], photos[2][157:164, :150] = 255, 0
+    return photos
+
+
 def links_of(page):
     return {(page.parent / unquote(link)).resolve() for link in re.findall('<a href="([^"#]+)', page.read_text())}
 
@@ -50,9 +57,7 @@ def test_the_page_holds_its_pictures_and_no_location(page):
 
 
 def test_the_worst_seam_is_the_one_that_something_crosses():
-    photos = [pixels.copy() for pixels in row(0, 4)]
-    photos[2][150:165, :150] = 255  # across the whole overlap with photo 1, so that no seam can go round it
-    panorama = stitch(photos)
+    panorama = stitch(spoilt_row(4))
     worst, *others = worst_spots(panorama.plan, borders_of(panorama.plan), panorama.cache.previews)
     assert sorted(panorama.cache.photos[id].index for id in worst.key) == [1, 2]
     assert 380 <= worst.centre[0] <= 510 and abs(worst.centre[1] - 157) < 20
