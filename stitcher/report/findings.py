@@ -17,6 +17,7 @@ from stitcher.report import drawings
 
 _SMALL_ERROR = 1 / 2000  # of a photo's diagonal, or one pixel if that is more: about a pixel of a screen
 _LARGE_ERROR = 3  # times that
+_NOUNS = {"video": "frame", "bracket": "bracket"}  # by a view's kind
 _MOST_PAIRS = 300  # that are drawn; each takes up to 2 kB, and time to open the page
 _MOST_EXPLAINED = 30  # photos left out whose pairs are drawn beside them
 _PAIRS_OF_STRAY = 3
@@ -42,6 +43,13 @@ class Findings:
             return {}
         alignment = self.panorama.alignment
         return {link.key: float(alignment.errors(link).mean()) for link in alignment.links}
+
+    @cached_property
+    def noun(self) -> str:
+        """What the photos in the picture are called."""
+        views = [layer.view for layer in self.panorama.plan.layers] if self.panorama else self.photos.values()
+        nouns = {_NOUNS.get(view.kind, "tile" if len(view.parts) > 1 else "photo") for view in views}
+        return nouns.pop() if len(nouns) == 1 else "photo"
 
     def size_of(self, error: float) -> str:
         """An error in pixels, in a word."""
