@@ -132,7 +132,7 @@ def _grey_at(points: Floats, layer: Layer, preview: Preview, plan: Plan) -> Floa
 
 
 def _differences(values: Floats) -> Floats:
-    """Between two rows of samples (2, n), around each place. What exposure or a shift of one sample explains is free."""
+    """Between two rows of samples (2, n), around each place. Exposure and a shift of one sample do not count."""
     values = ndimage.gaussian_filter1d(values, _NOISE_SIGMA)
     detail = values - ndimage.uniform_filter1d(values, _WINDOW)
     contrast = np.subtract(*np.percentile(values, (75, 25), 1, keepdims=True)) + 1  # which a fault hardly changes

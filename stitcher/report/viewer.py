@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from stitcher.api import planes
 from stitcher.api.panorama import Panorama
 from stitcher.api.results import Entry
 from stitcher.geometry.box import Box
@@ -19,28 +20,24 @@ _FAINT, _STRONG = 6, 12  # grey levels of difference from which a seam may show,
 
 def describe_view(panorama: Panorama) -> Entry:
     plan, canvas = panorama.plan, panorama.plan.canvas
-    reduced = pictures.reduced_panorama(panorama, _VIEW_PIXELS)
-    factor, pixels = round(plan.scale / reduced.plan.scale), reduced.to_array()
-    display, borders = pictures.Display.of(pixels, panorama.cache.format.profile), seams.borders_of(plan)
+    factor, borders = pictures.reduction(canvas, _VIEW_PIXELS), seams.borders_of(plan)
     spots = seams.worst_spots(plan, borders, panorama.cache.previews)
 
     def crop(spot: seams.Spot) -> Entry:
         size = np.minimum(np.ceil(_CROP * spot.step), canvas.box[2:]).astype(int)
         corner = np.rint(spot.centre - size / 2).clip(0, canvas.box[2:] - size).astype(int)
         box = Box.from_rect(*corner.tolist(), *size.tolist())
-        part = pictures.reduced_panorama(pictures.cropped_panorama(panorama, box), _CROP_PIXELS)
         return {
             "key": spot.key,
             "box": [box.left, box.top, box.width, box.height],
             "grade": (spot.difference >= _FAINT) + (spot.difference >= _STRONG),
-            "uri": display.uri(part.to_array()),
+            "uri": pictures.panorama_uri(panorama, _CROP_PIXELS, box),
         }
 
     return {
-        "uri": display.uri(pixels),
+        "uri": pictures.panorama_uri(panorama, _VIEW_PIXELS),
         "factor": factor,
-        "is_stretched": bool(display.window),
-        "channels": np.atleast_3d(pixels).shape[2],
+        "composite": planes.composite_note(plan, "This page") if pictures.is_composite(plan) else None,
         "crops": [crop(spot) for spot in spots[:_MOST_CROPS]],
         "seams": len(spots),
         "strong_seams": sum(spot.difference >= _STRONG for spot in spots),

@@ -11,9 +11,12 @@ import numpy as np
 import pytest
 
 from stitcher import stitch
-from stitcher.report.pictures import Display
+from stitcher.report import findings, viewer
 from stitcher.report.seams import borders_of, worst_spots
+from tests.cameras.test_brackets import bracket
+from tests.cameras.test_video import clip
 from tests.cards import command, row, save, save_all
+from tests.tiles import slides
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&{{7}}#"
 
@@ -52,8 +55,20 @@ def test_the_page_holds_its_pictures_and_no_location(page):
     assert len(others) == 2 + 4 and not any(b"Exif" in data for data in jpegs(page))  # the seams, and the photos
     shown = cv2.imdecode(np.frombuffer(view, np.uint8), cv2.IMREAD_COLOR)
     assert cv2.absdiff(shown, cv2.imread("pano.png")).mean() < 5
-    words = re.sub(r"(?s)<script>.*?</script>|<[^>]*>", " ", page.partition("<body>")[2])
+    words = words_of(page)
     assert not re.search(r"(?i)gps|latitude|\b47(\.0|/1)|\b113(\.0|/1)", words) and MARKUP not in page
+
+
+def test_a_large_job_draws_only_the_pairs_that_matter_and_every_link_leads_somewhere(monkeypatch):
+    monkeypatch.setattr(findings, "_MOST_PAIRS", 3)
+    monkeypatch.setattr(viewer, "_MOST_CROPS", 1)
+    monkeypatch.setattr(findings, "_PAIRS_OF_STRAY", 1)
+    save_all("card", [*spoilt_row(6), *row(1, 1)])
+    assert command("card", "--report", "report.html")[0] == 3
+    page = Path("report.html").read_text()
+    ids = re.findall(r' id="([^"]+)', page)
+    assert len(ids) == len(set(ids)) and set(re.findall(r'href="#([^"]+)', page)) <= set(ids)
+    assert len([id for id in ids if id.startswith("pair-")]) == 3 and "pair-1-2" in ids
 
 
 def test_the_worst_seam_is_the_one_that_something_crosses():
@@ -64,14 +79,41 @@ def test_the_worst_seam_is_the_one_that_something_crosses():
     assert len(others) == 2 and max(spot.difference for spot in others) < 2 and worst.difference > 12
 
 
-@pytest.mark.parametrize(("channels", "dtype"), [(1, "uint16"), (1, "float32"), (2, "uint16"), (5, "int16")])
-def test_instrument_values_are_stretched_to_be_seen(channels, dtype):
-    ramp = np.linspace(29_000, 29_600, 256) * np.ones((16, 1))
-    pixels = np.dstack([ramp, *[np.full_like(ramp, 100)] * (channels - 1)]).astype(dtype).squeeze()
-    (data,) = jpegs(Display.of(pixels, None).uri(pixels))
-    shown = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)[8].astype(int)
-    assert np.abs(shown[:, 1] - np.arange(256)).max() < 8
-    assert channels == 1 or shown[:, ::2].max() < 8  # the first channel is green
+def words_of(page):
+    return " ".join(re.sub(r"(?s)<script>.*?</script>|<[^>]*>", "", page.partition("<body>")[2]).split())
+
+
+def pictures_of(page):
+    return [cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR) for data in jpegs(page)]
+
+
+def test_channels_in_files_show_as_one_stretched_tile(tmp_path):
+    planes = (29_000 + 600 * slides.slide(2)).astype(np.uint16)
+    names = [f"tile{k}_ch{channel}.tif" for k in range(4) for channel in range(2)]
+    folder = slides.write(tmp_path / "tiles", [plane for tile in slides.cut(planes) for plane in tile], names)
+    assert command(folder, "-o", "mosaic.ome.tif", "--report", "report.html")[0] == 0
+    words = words_of(page := Path("report.html").read_text())
+    assert "No fault was found. The picture is made of all 4 tiles, from 8 files." in words
+    assert "(one tile with tile3_ch1.tif)" in words and "channels in green, magenta" in words
+    view, *others = pictures_of(page)
+    assert all(each.std() > 15 for each in others)
+    inner = np.s_[10:330, 10:400]
+    assert np.corrcoef(view[inner][..., 1].ravel(), planes[0][inner].ravel())[0, 1] > 0.95
+
+
+def test_a_bracket_is_named_with_all_its_files():
+    save_all("card", bracket())
+    assert command("card", "--report", "report.html")[0] == 0
+    words = words_of(Path("report.html").read_text())
+    assert "made of 1 bracket, from 3 files." in words and "1.jpg in card (merged with 0.jpg, 2.jpg)" in words
+
+
+def test_a_videos_frames_are_named_by_their_time():
+    name = clip("pan.mp4", row(0, 16, step=20))
+    status, result, _ = command(name, "--report", "report.html")
+    frames, words = result["panoramas"][0]["cameras"], words_of(Path("report.html").read_text())
+    assert status == 0 and f"{len(frames)} frames, from 1 file." in words
+    assert all(frame["photo"].startswith("pan.mp4 at ") and frame["photo"] in words for frame in frames)
 
 
 def test_a_failure_has_a_report_that_a_later_run_replaces():

@@ -120,6 +120,8 @@ viewer.onpointerleave = (event) => {
   named = null;
   redraw();
 };
+// Or Chromium takes a quick drag for a fling, and the next tap only stops that.
+viewer.addEventListener("touchmove", (event) => view.isWhole || event.preventDefault(), { passive: false });
 viewer.ondblclick = (event) => move(2, placeOf(event));
 viewer.addEventListener("wheel", (event) => {
   if (!event.ctrlKey && !event.metaKey) return; // a pinch on a touchpad comes with ctrlKey
