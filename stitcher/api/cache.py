@@ -24,6 +24,7 @@ from stitcher.model.alignment import Preview
 from stitcher.model.view import PixelFormat, View
 from stitcher.runtime.arrays import Pixels
 from stitcher.runtime.errors import StitchError
+from stitcher.runtime.workers import Workers
 
 # Pixels of a preview. Tracking is good to a few hundredths of one, which is a tenth of a pixel of a 12 MP photo.
 _MOST_GREY_PIXELS = 900_000
@@ -35,6 +36,7 @@ _MOST_PREVIEW_BYTES = 250_000_000  # in memory; further previews go to a tempora
 _LARGEST_DECODED_WHOLE = 50_000_000  # pixels; hardly two larger photos could be kept
 _CLIPPED_PERCENT = 0.1  # at each end of a stretched preview, so that dead and hot pixels do not set its range
 _LEAST_NOISE = 0.001  # of a channel's range, so that one without noise does not drown the others
+_SAMPLED, _BRIGHT_PERCENT, _BRIGHT_LEVEL = 16, 95, 100  # in so many tiles, this percentile is brought to this level
 _MOST_NOISE = 3  # grey levels; a stretch stops where the noise has this standard deviation
 
 
@@ -73,6 +75,26 @@ class ImageCache:
     def adopt(self, preview: Preview) -> None:
         """Takes one that was made elsewhere, in this format."""
         self._previews[preview.view.id] = self._spill_file.held(preview)
+
+    def brightened(self, views: Sequence[View], workers: Workers) -> dict[int, Preview]:
+        """Previews of instrument data, whose background would otherwise be too dark in 8 bits to show its shading."""
+
+        def small(view: View) -> Raster:
+            raster = masked_raster(view.read(), view)
+            step = self.preview(view).colour.step
+            return reduced(replace(raster, pixels=raster.pixels.astype(np.float32)), step)
+
+        some = workers.map(small, views[:: -(-len(views) // _SAMPLED)])
+        usual = np.median([np.percentile(raster.pixels, _BRIGHT_PERCENT) for raster in some])
+        gain = _BRIGHT_LEVEL / float(usual) if usual > 0 else 1
+
+        def preview(view: View) -> Preview:
+            raster = small(view)
+            pixels = cv2.addWeighted(raster.pixels, gain, raster.pixels, 0, 0, dtype=cv2.CV_8U)
+            pixels = np.dstack([pixels] * 3) if view.channels < self.format.channels else pixels
+            return self._spill_file.held(Preview(view, self.preview(view).grey, replace(raster, pixels=pixels)))
+
+        return {view.id: each for view, each in zip(views, workers.map(preview, views, "Reading"), strict=True)}
 
     def forget(self) -> None:
         """Frees the photos that were kept for rendering."""

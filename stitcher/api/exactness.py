@@ -7,7 +7,7 @@ import numpy as np
 from stitcher.align import shifts
 from stitcher.api.cache import ImageCache
 from stitcher.compose import plan as plans
-from stitcher.compose.exact import exact_plan, without_gains
+from stitcher.compose.exact import exact_plan, linear, without_gains
 from stitcher.geometry.canvas import Canvas
 from stitcher.model.alignment import Alignment, Pair
 from stitcher.model.options import Options
@@ -40,6 +40,9 @@ def composed(
                 f"Plain shifts would leave steps of {shifts.misfit(shifted):.1f} px, so the tiles were resampled, "
                 "with no gain. Add --exact to keep every pixel as it is."
             )
+    if is_measured and keeps_values and options.exact is False and all(view.dtype != "uint8" for view in views):
+        previews = cache.brightened(views, workers)
+        return alignment, linear(plans.compose(alignment, previews, options, workers, frame)), notes
     plan = plans.compose(alignment, cache.previews, options, workers, frame)
     return alignment, without_gains(plan) if is_measured and keeps_values and options.exact is None else plan, notes
 

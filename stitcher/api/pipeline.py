@@ -87,6 +87,8 @@ def stitch_listed(
     if named := [name for name in inputs if isinstance(name, str) and name.lower().endswith(VIDEO_SUFFIXES)]:
         if len(inputs) > 1 or options.template is not None:
             raise StitchError(f"{named[0]} is a video. Give it alone, with no other input and no template.")
+        if options.grid or options.positions:
+            raise StitchError(f"{named[0]} is a video, and has no tiles. Leave out --grid and --positions.")
         return _from_video(named[0], options, on_survey)
     photos = stacked([open_photo(*numbered) for numbered in enumerate(inputs)])
     if options.template is not None:

@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 
 from stitcher.api.cache import masked_raster
+from stitcher.compose.exact import linear
 from stitcher.geometry.box import Box
 from stitcher.image.raster import Raster
-from stitcher.image.tone import Tone
 from stitcher.io.read import FileSource
 from stitcher.io.stacks import channels_of
 from stitcher.model.plan import Plan
@@ -57,13 +57,13 @@ def plane_pictures(plan: Plan, workers: Workers) -> list[Picture]:
             source = replace(source, verbatim=True)
         return _read(replace(view, source=source), shrink, box, format)
 
-    linear = _linear(plan)
-    return [render(linear, plan.canvas.box, format, partial(read, k), workers) for k in range(len(views[0].planes))]
+    plan = linear(plan)
+    return [render(plan, plan.canvas.box, format, partial(read, k), workers) for k in range(len(views[0].planes))]
 
 
 def composite(plan: Plan, workers: Workers) -> Picture:
     """8 bits, with each channel stretched over its range, and in a colour of its own if there are several."""
-    views, linear = views_of(plan), _linear(plan)
+    views, plan = views_of(plan), linear(plan)
     samples, colours = max(view.channels for view in views), _colours(views[0])
     dtypes = {view.dtype for view in views}
     format = PixelFormat(samples, sample=dtypes.pop() if len(dtypes) == 1 else "float32")
@@ -77,7 +77,7 @@ def composite(plan: Plan, workers: Workers) -> Picture:
         found = np.concatenate([each.ravel() for each in values])
         return list(np.percentile(found if found.size else 0, (_CLIPPED_PERCENT, 100 - _CLIPPED_PERCENT)).tolist())
 
-    pictures = [render(linear, plan.canvas.box, format, partial(read, k), workers) for k in range(len(colours))]
+    pictures = [render(plan, plan.canvas.box, format, partial(read, k), workers) for k in range(len(colours))]
 
     def strips(alpha: bool) -> Generator[Pixels, None, None]:
         ranges = workers.map(extremes, range(len(colours)))
@@ -109,11 +109,6 @@ def _colours(view: View) -> list[str]:
     count = len(channels_of(view))
     names = ["green", "magenta"] if count == 2 else list(_COLOURS)
     return [names[k % len(names)] for k in range(count)]
-
-
-def _linear(plan: Plan) -> Plan:
-    """Gains act on the samples as they are. Curves and touch-ups were fitted to previews, which have another scale."""
-    return replace(plan, layers=tuple(replace(layer, tone=Tone(), touch_up=None) for layer in plan.layers))
 
 
 def _read(view: View, shrink: int, box: Box, format: PixelFormat) -> Raster:

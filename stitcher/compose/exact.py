@@ -82,6 +82,11 @@ def exact_plan(alignment: Alignment, previews: Mapping[int, Preview], options: O
     )
 
 
+def linear(plan: Plan) -> Plan:
+    """Gains act on the samples as they are. Curves and touch-ups were fitted to previews, which have another scale."""
+    return replace(plan, layers=tuple(replace(layer, tone=Tone(), touch_up=None) for layer in plan.layers))
+
+
 def without_gains(plan: Plan) -> Plan:
     def plain(layer: Layer) -> Layer:
         exposure, gain = _no_gain(layer.view, len(layer.exposure.gains))

@@ -82,7 +82,8 @@ def fit_exposures(
     if len(ends):
         samples = _Samples(*map(np.array, zip(*filter(None, sampled), strict=True)))
         columns = (lens_of[ends][..., None] * _TERMS + np.arange(_TERMS)).reshape(len(ends), -1)
-        clips = all(np.dtype(photo.view.dtype).kind != "f" for photo in warped.values())
+        views = [photo.view for photo in warped.values()]
+        clips = not any(each.dtype == "float32" or (each.is_measured and each.dtype != "uint8") for each in views)
         candidates = _SHOULDERS if clips else _SHOULDERS[:1], _FLAT_SHADINGS if is_flat else _RADIAL_SHADINGS
         shoulder, shadings = _curve_and_shading(samples, columns, len(lenses), *candidates)
         steps = _Steps.of(_Differences.of(samples, columns, shoulder).shaded(shadings), ends, len(warped))

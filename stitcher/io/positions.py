@@ -31,6 +31,7 @@ _IN_NAMES = [  # a pattern for each axis
         (r"(?:Grid@|Pos_?)(\d+)[_ ]\d+", r"(?:Grid@|Pos_?)\d+[_ ](\d+)"),
     ]
 ]
+_FEWEST_GUESSED = 9  # tiles; among fewer, the matcher can afford to try all pairs
 _LINE = re.compile(r"([^;]+);[^;]*;\s*\((.*)\)")
 
 
@@ -38,11 +39,19 @@ def located(views: Sequence[View], options: Options) -> list[View]:
     """The views, with a `stage` each if all have one. What the user states overrules what the files do."""
     if options.positions is not None:
         stages = [Stage((point,), "--positions") for point in _from_file(str(options.positions), views)]
-    elif options.columns_and_rows:
-        stages = _from_grid(*options.columns_and_rows, views)
+    elif size := options.columns_and_rows:
+        if math.prod(size) != len(views):
+            raise StitchError(
+                f"--grid {options.grid} has {math.prod(size)} places, and there are {len(views)} tiles. "
+                "Give each place a tile, or use --positions."
+            )
+        stages = [Stage(places, "--grid") for places in _grids(sorted(set(size)), views)]
     elif options.may_be_flat and not any(view.focal_hint for view in views):
         usable = (points for points in _stated(views) if len(set(points) - {None}) == len(views) > 1)
         stages = [Stage((point,)) for point in next(usable, []) if point]
+        if not stages and len(views) >= _FEWEST_GUESSED and all(view.path and view.is_measured for view in views):
+            lengths = [length for length in range(2, len(views)) if len(views) % length == 0]
+            stages = [Stage(places, is_guess=True) for places in _grids(lengths, views) if places]
     else:
         stages = []
     return [replace(view, stage=stage) for view, stage in zip(views, stages, strict=True)] if stages else list(views)
@@ -55,21 +64,16 @@ def _stated(views: Sequence[View]) -> Iterator[list[Point | None]]:
         yield [(float(x[1]), float(y[1])) if x and y else None for x, y in found]
 
 
-def _from_grid(columns: int, rows: int, views: Sequence[View]) -> list[Stage]:
-    """Along rows or along columns, each one way or to and fro. Which way an axis runs is found with its scale."""
-    if columns * rows != len(views):
-        raise StitchError(
-            f"--grid {columns}x{rows} has {columns * rows} places, and there are {len(views)} tiles. "
-            "Give each place a tile, or use --positions."
-        )
+def _grids(lengths: Sequence[int], views: Sequence[View]) -> list[tuple[Point, ...]]:
+    """Each view's places in lines of these lengths, one way or to and fro. Which way an axis runs is found later."""
     ranks = {view.name: k for k, view in enumerate(sorted(views, key=lambda view: natural_order(view.name)))}
 
     def places(rank: int) -> Iterator[Point]:
-        for length in dict.fromkeys((columns, rows)):
+        for length in lengths:
             line, step = divmod(rank, length)
             yield from ((step, line), (length - 1 - step if line % 2 else step, line))
 
-    return [Stage(tuple(places(ranks[view.name])), "--grid") for view in views]
+    return [tuple(places(ranks[view.name])) for view in views]
 
 
 def _from_file(name: str, views: Sequence[View]) -> list[Point]:

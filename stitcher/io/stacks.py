@@ -29,6 +29,7 @@ _AXES = {
 }
 ROW = re.compile(r"(?<![a-z])(?:row|r)[_ -]?(\d+)", re.IGNORECASE)
 _JUDGED, _JUDGED_PIXELS = 8, 60_000  # tiles, and pixels of each, that show whether a `t` counts time
+_JITTER = 0.05  # of the distance between tiles
 _ALIKE = 0.3  # correlation of the detail of one place at two times
 
 
@@ -111,12 +112,12 @@ def _are_stacks(tiles: Sequence[dict[int, View]], axis: str) -> bool:
     whole = [tile for tile in tiles if len(tile) == len(numbers)]
     if len(tiles) < 2 or len(numbers) < 2 or 2 * len(whole) < len(tiles):
         return False
-    for views in (tile.values() for tile in tiles):
-        if len({(view.box, view.acquisition and view.acquisition.stage) for view in views}) > 1:
-            return False
+    if any(len({view.box for view in tile.values()}) > 1 for tile in tiles) or _have_moved(tiles):
+        return False
     first = next(iter(whole[0].values()))
-    is_named = first.path is not None and re.search(r"(?<![a-z])ch", first.path.name, re.IGNORECASE)
-    if not (axis == "channel" and (is_named or (first.channels == 1 and first.kind == "tiff"))):
+    is_named = first.path is not None and re.search(r"(?<![a-z])ch(an|annel)?[_ -]?\d", first.path.name, re.IGNORECASE)
+    hints = bool(is_named), first.channels == 1, first.kind == "tiff"  # channels need not look alike
+    if axis != "channel" or sum(hints) < 2:
         some = whole[:: -(-len(whole) // _JUDGED)]
         if not any(_show_one_place(*list(tile.values())[len(tile) // 2 - 1 :][:2]) for tile in some):
             return False
@@ -127,6 +128,16 @@ def _are_stacks(tiles: Sequence[dict[int, View]], axis: str) -> bool:
                 f"others have. Add it, or leave that {axis} out of all tiles."
             )
     return True
+
+
+def _have_moved(tiles: Sequence[dict[int, View]]) -> bool:
+    """Whether the stage moved within a tile by more than its readings jitter."""
+    stated = ([view.acquisition.stage for view in tile.values() if view.acquisition] for tile in tiles)
+    places = [some for each in stated if (some := list(filter(None, each)))]
+    if not places:
+        return False
+    step = np.ptp(np.concatenate(places), axis=0).max() / len(places) ** 0.5
+    return any(np.ptp(some, axis=0).max() > _JITTER * step for some in places)
 
 
 def _show_one_place(*views: View) -> bool:

@@ -133,11 +133,9 @@ def _planes(file: TiffFile, page: TiffPage) -> tuple[Acquisition | None, tuple[P
     if any((other.shaped, other.dtype) != (page.shaped, page.dtype) for other in pages):
         raise UnsupportedError("has pages of different sizes or types. Save those to stitch in a file of their own.")
     bands: Sequence[int | None] = range(page.samplesperpixel) if _has_bands(page) else [None]
-    if (
-        acquisition
-        and page.colormap is not None
-        and (file.is_ome or (np.diff(_palette(page) * 1.0, axis=0) >= 0).all())
-    ):
+    is_ramp = page.colormap is not None and (file.is_ome or (np.diff(_palette(page) * 1.0, axis=0) >= 0).all())
+    is_inverted = _model(page) == "MINISWHITE" and page.bitspersample >= 8
+    if acquisition and page.samplesperpixel == 1 and (is_ramp or is_inverted):
         bands = [0]  # an instrument's palette only says how to show the values
     return acquisition, tuple(places[k]._replace(band=band) for k in order for band in bands)
 

@@ -4,8 +4,10 @@ The positions may be in any unit and along any axes. A few whole tiles are corre
 stage is in pixels. Steps and shifts are complex numbers, x + iy, from the corner of tile a to that of tile b.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import cv2
@@ -28,6 +30,7 @@ _SAMPLES = (6, 30)  # pairs that are asked for a step: at first, and if those le
 _RIVALS = 3  # steps that are tried on the strips
 _SURE, _LIKELY = 25, 6  # evidence, in log odds, that a shift needs anywhere within reach, and where it is expected
 _SPREADS = 4  # median errors of the stage, within which a shift is where it is expected
+_MOST_MISSED = 0.1  # overlaps with detail that do not match, for each that does, in a grid that nothing stated
 _STEPS = 3  # of the polish
 _DETAIL = 6  # grey levels of a blurred preview, which its noise does not reach
 _LEAST_BENT = 0.5  # preview pixels by which patches must differ in their shifts, for a pair to be more than a shift
@@ -47,11 +50,12 @@ def match_on_stage(
         return None
     first, tiles = next(iter(stages.values())), _Tiles(views, previews, seed, workers, {})
     layouts = [{id: complex(*stage.places[k]) for id, stage in stages.items()} for k in range(len(first.places))]
+    layouts = tiles.possible(layouts) if first.is_guess else layouts
     as_stated = tiles.matched(layouts[0]) if first.is_in_pixels else None
     if as_stated and as_stated.links:
         return as_stated
     found = [each for layout in layouts if (each := tiles.in_pixels(layout, is_alone=len(layouts) == 1))]
-    return tiles.matched(max(found, key=lambda each: each[0])[1]) if found else as_stated
+    return tiles.matched(max(found, key=lambda each: each[0])[1], first.is_guess) if found else as_stated
 
 
 @dataclass(frozen=True)
@@ -62,12 +66,29 @@ class _Tiles:
     workers: Workers
     peaks: dict[Key, list[tuple[float, complex]]]  # of the whole tiles that were correlated
 
+    def possible(self, layouts: Sequence[dict[int, complex]]) -> list[dict[int, complex]]:
+        """Of grids with ever longer lines, the first in which the tiles that follow each other alike take one step."""
+        keys = list(pairwise(sorted(self.views, key=lambda id: (layouts[0][id].imag, layouts[0][id].real))))
+        if not (found := self._usual_shift(self._some(keys, _SAMPLES[-1]))):
+            return []
+        usual = _median([each.shift for each in found])
+        near = self._each(lambda key: self._near(key, usual), keys)
+        is_alike = np.array([key in near and near[key].evidence > _SURE for key in keys])
+
+        def fits(layout: Mapping[int, complex]) -> bool:
+            """A few dots may match by chance at the end of a line."""
+            steps = np.array([layout[b] - layout[a] for a, b in keys])
+            is_usual = steps == Counter(steps[is_alike].tolist()).most_common(1)[0][0]
+            return bool(3 * is_alike[~is_usual].mean() < is_alike[is_usual].mean())
+
+        return list(islice(filter(fits, layouts), _RIVALS)) if is_alike.any() else []
+
     def in_pixels(self, layout: Mapping[int, complex], is_alone: bool) -> tuple[float, dict[int, complex]] | None:
         """How well the tiles bear a layout out, and the corners that it implies."""
         steps, shifts, support = [], [], 0.0
         for step, keys in _steps(layout):
             for count in _SAMPLES if is_alone else _SAMPLES[-1:]:
-                some = [keys[k] for k in sorted(np.random.default_rng(self.seed).permutation(len(keys))[:count])]
+                some = self._some(keys, count)
                 if len(found := self._usual_shift(some)) > len(some) / 2:
                     break
             if not found:
@@ -80,7 +101,7 @@ class _Tiles:
         pixels_from_stage = np.linalg.lstsq(_xy(steps), np.array(shifts))[0]
         return support, dict(zip(layout, (_xy(list(layout.values())) @ pixels_from_stage).tolist(), strict=True))
 
-    def matched(self, corners: Mapping[int, complex]) -> ViewGraph | None:
+    def matched(self, corners: Mapping[int, complex], is_guess: bool = False) -> ViewGraph | None:
         """From where the tiles are expected, in pixels."""
         keys = self._neighbours(corners)
         steps = np.array([corners[b] - corners[a] for a, b in keys])
@@ -94,7 +115,7 @@ class _Tiles:
             faint = self._each(lambda key: self._near(key, expected[key], reach), sorted(set(keys) - sure.keys()))
             sure |= {key: each for key, each in faint.items() if each.evidence > _LIKELY}
         missed = [key for key in keys if key not in sure and self._has_detail(key, expected[key])]
-        if not keys or len(missed) > len(sure):
+        if not keys or len(missed) > len(sure) * (_MOST_MISSED if is_guess else 1):
             return None
         sure |= self._each(self._anywhere, missed)  # the stage may have slipped
         pairs = self.workers.map(lambda key: self._pair(key, sure[key].shift), sorted(sure))
@@ -102,6 +123,10 @@ class _Tiles:
         return ViewGraph(
             self.views, {pair.key: pair for pair in pairs}, corners={id: corners[id] for id in mosaic}, is_settled=True
         )
+
+    def _some(self, keys: Sequence[Key], count: int) -> list[Key]:
+        """At random, since every so-manyth pair of a grid may be of one kind."""
+        return [keys[k] for k in sorted(np.random.default_rng(self.seed).permutation(len(keys))[:count])]
 
     def _each(self, find: Callable[[Key], _Found | None], keys: Sequence[Key], label: str = "") -> dict[Key, _Found]:
         return {key: each for key, each in zip(keys, self.workers.map(find, keys, label), strict=True) if each}

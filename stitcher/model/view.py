@@ -60,6 +60,7 @@ class Stage:
 
     places: tuple[tuple[float, float], ...]  # one for each way in which the tiles may have been laid out
     option: str = ""  # that stated it, if the files did not
+    is_guess: bool = False  # nothing did: these are all the grids that so many tiles could fill
 
     @property
     def is_in_pixels(self) -> bool:

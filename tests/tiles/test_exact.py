@@ -59,3 +59,12 @@ def test_a_reduced_mosaic_shows_the_same():
     assert not panorama.describe()["exact"]
     with pytest.raises(ValueError, match="leave the max megapixels out"):
         stitch(cut(DEEP), exact=True, max_megapixels=1)
+
+
+def test_dim_tiles_get_one_flat_field_in_every_channel():
+    planes = 300 + 200 * slide(2)
+    lamp = 1 - 0.6 * ((np.arange(WIDTH) / WIDTH - 0.5) ** 2 + (np.arange(HEIGHT)[:, None] / HEIGHT - 0.5) ** 2)
+    tiles = [np.moveaxis(tile * lamp, 0, 2).astype(np.uint16) for tile in cut(planes)]
+    evened, exact = (stitch(tiles, exact=exact).to_array() for exact in (False, True))
+    left, before = ((each[9:330, 9:400] / np.moveaxis(planes, 0, 2)[9:330, 9:400]).std() for each in (evened, exact))
+    assert evened.dtype == np.uint16 and left < before / 3

@@ -105,3 +105,12 @@ def test_a_batch_joins_channel_files_and_no_input_is_overwritten(tmp_path):
     assert np.array_equal(tifffile.imread(entry["output"]), expected(planes))
     with pytest.raises(Exception, match="never overwritten"):
         stitch(tmp_path / "in").save(tmp_path / "in/s2_ch1.tif", force=True)
+
+
+def test_channel_files_may_state_slightly_different_stage_positions(tmp_path):
+    planes = (slide(2) * 4000).astype(np.uint16)
+    for c, k in np.ndindex(2, 4):
+        stated = f'{{"XPositionUm": {k % 2 * 170 + c / 10}, "YPositionUm": {k // 2 * 142}}}'
+        name = f"img_channel{c:03}_position{k:03}.tif"
+        write(tmp_path, [cut(planes[c])[k]], [name], extratags=[(51123, "s", 0, stated, True)])
+    assert np.array_equal(np.moveaxis(stitch(tmp_path).to_array(), 2, 0), expected(planes))

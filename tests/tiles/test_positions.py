@@ -137,3 +137,16 @@ def test_a_grid_must_match_the_count(tmp_path):
     write(tmp_path, np.zeros((3, 50, 50), np.uint16))
     assert "4 places, and there are 3 tiles" in run(tmp_path, "-o", tmp_path / "o.tif", "--grid", "2x2", status=1)[1]
     assert "--grid must be columns and rows" in run(tmp_path, "--grid", "3", status=2)[1]
+
+
+@pytest.mark.parametrize("is_snake", [False, True])
+def test_numbered_tiles_imply_their_grid(tmp_path, is_snake):
+    names = [f"{row * COLUMNS + (COLUMNS - 1 - k if is_snake and row % 2 else k)}.tif" for k, row in CELLS]
+    check(write(tmp_path / "in", sparse_tiles(), names), names)
+
+
+def test_a_grid_with_a_tile_missing_is_not_taken_for_a_whole_one(tmp_path):
+    plane = (slide(1, (500, 1000))[0] * 4000).astype(np.uint16)
+    corners = [(170 * column, 140 * row) for row, column in np.ndindex(3, 5)]
+    corners = corners[:4] + corners[5:9] + corners[11:]
+    assert np.array_equal(stitch(write(tmp_path, cut(plane, corners))).to_array(), expected(plane, corners)[:, :920])
