@@ -6,24 +6,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from stitcher.api.cache import ImageCache
+from stitcher.api.projects import near_pairs
 from stitcher.compose.framing import within_limit
 from stitcher.geometry.box import Box
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.geometry.canvas import Canvas
-from stitcher.geometry.homography import transform
+from stitcher.geometry.homography import fit_homography, transform
 from stitcher.geometry.least_squares import NormalEquations
 from stitcher.geometry.lens import Lens
 from stitcher.geometry.projection import PLANAR
+from stitcher.geometry.rotation import best_rotation, unit
 from stitcher.image.filters import fitted, values_at
 from stitcher.image.merge import Exposure, Merge
 from stitcher.image.raster import Raster
 from stitcher.image.response import Response, paired_levels
 from stitcher.image.tone_map import ToneCurve, brightness
 from stitcher.io.bracket import BracketSource
+from stitcher.io.exif import exposure_stops
 from stitcher.match.stacks import Stack, is_bracketed, stacks_of
-from stitcher.model.alignment import Alignment, Preview
+from stitcher.model.alignment import Alignment, Matches, Pair, Preview
 from stitcher.model.graph import ViewGraph
 from stitcher.model.options import Options
+from stitcher.model.plan import Plan
 from stitcher.model.view import PixelFormat, View
 from stitcher.runtime.arrays import Floats
 from stitcher.runtime.workers import Workers
@@ -32,24 +37,70 @@ _MOST_PAIRS = 40  # are enough to tell the response
 _LIGHT_PIXELS = 60_000  # of each stack, from which the tones are decided
 _PROBES = np.mgrid[0.01:0.99:80j, 0.01:0.99:60j].T
 _LOWEST_WHITE = 230  # level; some cameras clip short of 255
+_LEAST_OVERLAP = 0.1  # share of a photo of a project, for another to tell its exposure
+_GAMMA = 2.2  # a project states gains on the stored values
 _SLIVER = 1  # pixels that an exposure may fall short of the reference's edge, since its own edge stands in
 
 
 def fused(
-    graph: ViewGraph, previews: Mapping[int, Preview], format: PixelFormat, options: Options, workers: Workers
+    graph: ViewGraph, previews: Mapping[int, Preview], format: PixelFormat, options: Options | None, workers: Workers
 ) -> list[View]:
-    """The graph's views, with each stack of a bracketed group as one that has its reference's id."""
+    """The graph's views, with each stack of a bracketed group as one that has its reference's id.
+
+    `options` are None for a project, which has a canvas of its own.
+    """
     views: list[View] = []
     for group in graph.groups:
         own = graph.among(group)
         stacks = list(stacks_of(own, previews))
         if not is_bracketed(stacks):
             views += [previews[id].view for id in group]
-        elif len(stacks) == 1 and _is_as_shot(options):  # its canvas leaves the rim out
+        elif len(stacks) == 1 and options and _is_as_shot(options):  # its canvas leaves the rim out
             views += _fused(stacks, own, previews, format, workers)
         else:
             views += map(_without_rim, _fused(stacks, own, previews, format, workers))
     return sorted(views, key=lambda view: view.id)
+
+
+def fused_by_cameras(alignment: Alignment, cache: ImageCache, workers: Workers) -> tuple[Alignment, list[View]]:
+    """Of a project, in which photos are matched only by their cameras."""
+    cameras, links = alignment.cameras, []
+    for a, b in near_pairs(alignment, 1):
+        here = _PROBES[::5, ::5].reshape(-1, 2) * cameras[a].lens.size
+        rays = cameras[a].world_from_photo(here := here[cameras[a].lens.shows(here)])
+        if (shared := cameras[b].sees(rays)).mean() > _LEAST_OVERLAP:
+            points = Matches(here[shared], cameras[b].photo_from_world(rays[shared]))
+            links.append(Pair(a, b, points=points, b_from_a=fit_homography(points.in_a, points.in_b)))
+    views = fused(ViewGraph(cache.photos, {}).with_pairs(links), cache.previews, cache.format, None, workers)
+    kept = {view.id: cameras[view.id] for view in views}
+    return replace(
+        alignment, cameras=kept, pairs=[pair for pair in alignment.pairs if {pair.a, pair.b} <= kept.keys()]
+    ), views
+
+
+def unstacked(alignment: Alignment, plan: Plan) -> tuple[Alignment, Plan]:
+    """With a layer for each exposure, as a project lists them."""
+    layers, cameras, pairs = [], dict(alignment.cameras), list(alignment.pairs)
+    for layer in plan.layers:
+        if not isinstance(source := layer.view.source, BracketSource):
+            layers.append(layer)
+            continue
+        lens, reference = layer.camera.lens, layer.view.id
+        here = _PROBES[6::16, 8::16].reshape(-1, 2) * lens.size
+        for photo, exposure in zip(source.photos, source.merge.exposures, strict=True):
+            there = transform(exposure.from_reference, here)
+            rotation = best_rotation(unit(lens.unproject(here)), unit(lens.unproject(there)))
+            camera, cameras[photo.id] = (
+                replace(each, rotation=rotation @ each.rotation)
+                for each in (layer.camera, alignment.cameras[reference])
+            )
+            gain = replace(layer.gain, pixels=layer.gain.pixels * 2 ** (-exposure.stops.mean() / _GAMMA))
+            layers.append(
+                replace(layer, view=photo, camera=camera, gain=gain, exposure=replace(layer.exposure, shoulder=0))
+            )
+            if photo.id != reference:
+                pairs.append(Pair(reference, photo.id, points=Matches(here, there)))
+    return replace(alignment, cameras=cameras, pairs=pairs), replace(plan, layers=tuple(layers))
 
 
 def alone(view: View, options: Options) -> tuple[Alignment, Canvas | None]:
@@ -89,16 +140,17 @@ def _fused(
         for stack, (_, light) in zip(stacks, merges, strict=True)
     ]
     curve = ToneCurve.of(response, np.ravel(samples))
+    dtype, power = np.dtype(format.dtype).name, _power(stacks, graph, stops)
 
     def view(k: int) -> View:
         (merge, light), photos = merges[k], [previews[photo].view for photo in stacks[k].photos]
         reference = photos[merge.reference]
         return replace(
             reference,
-            source=BracketSource(photos, format, merge, curve.around(light)),
+            source=BracketSource(photos, format, merge, curve.around(light), dtype, power),
             parts=tuple(sorted(photos, key=lambda photo: photo.index)),
             channels=format.channels,
-            dtype=np.dtype(format.dtype).name,
+            dtype=dtype,
             bits=format.bits,
             profile=format.profile,
             path=None,
@@ -136,6 +188,17 @@ def _stops(
     )
     offsets = equations.solve(np.ones(len(stacks), bool))
     return {photo: own + offsets[stack_of[photo]] for photo, own in stops.items()}
+
+
+def _power(stacks: Sequence[Stack], graph: ViewGraph, stops: Mapping[int, Floats]) -> float:
+    """EXIF's spans of the stacks over the fitted ones. Tags that were copied from one photo to all tell nothing."""
+    stated = fitted = 0.0
+    for stack in stacks:
+        dark, bright = (exposure_stops(graph.views[stack.photos[end]].tags) for end in (0, -1))
+        if dark is not None and bright is not None:
+            stated += bright - dark
+            fitted += float((stops[stack.photos[-1]] - stops[stack.photos[0]]).mean())
+    return stated / fitted if fitted / 3 < stated < fitted * 3 else 1
 
 
 def _shared(view: View) -> Box:

@@ -13,14 +13,16 @@ from stitcher.api import mapping
 from stitcher.api.cache import ImageCache
 from stitcher.api.results import describe_geometry, layers_as_given
 from stitcher.geometry.box import Box
-from stitcher.io.encoders import TIFF, encoder_for
+from stitcher.io.encoders import EXR, TIFF, encoder_for
 from stitcher.io.inputs import identity
 from stitcher.io.positions import write_positions
 from stitcher.io.write import (
     check_output,
     check_positions_output,
     check_project_output,
+    check_size,
     is_ome,
+    write_light,
     write_picture,
     write_planes,
 )
@@ -36,10 +38,11 @@ from stitcher.runtime.progress import Stopwatch
 from stitcher.runtime.workers import Workers
 
 if TYPE_CHECKING:
-    from stitcher.api import planes, projects
+    from stitcher.api import brackets, light, planes, projects
     from stitcher.io import layers as layer_files
 else:
     projects, layer_files = lazy.module("stitcher.api.projects"), lazy.module("stitcher.io.layers")
+    brackets, light = lazy.module("stitcher.api.brackets"), lazy.module("stitcher.api.light")
     planes = lazy.module("stitcher.api.planes")
 
 
@@ -88,7 +91,9 @@ class Panorama:
         views, encoder = self._views, encoder_for(path)
         has_pixel_size = all(view.acquisition and view.acquisition.pixel_size for view in views)
         with self.stopwatch.stage("render"):
-            if encoder is TIFF and (self._has_own_planes or has_pixel_size or is_ome(path)):
+            if encoder is EXR:
+                self._save_light(path)
+            elif encoder is TIFF and (self._has_own_planes or has_pixel_size or is_ome(path)):
                 stated = planes.acquisition_of(self.plan)
                 write_planes(path, self._planes(), stated, strip_metadata=strip_metadata, workers=self.workers)
             elif self._needs_composite(encoder.has_16_bits):
@@ -103,7 +108,8 @@ class Panorama:
         check_project_output(Path(path), self._inputs(), force)
         if any(view.stack and view.parts for view in self._views):
             raise StitchError("A Hugin project cannot hold tiles whose channels are files. Use --save-positions.")
-        projects.write_project(Path(path), self.alignment, self.plan)
+        parts = brackets.unstacked(self.alignment, self.plan) if self._is_bracketed else (self.alignment, self.plan)
+        projects.write_project(Path(path), *parts)
 
     def save_positions(self, path: str | os.PathLike[str], force: bool = False) -> None:
         """Writes where each tile's first pixel lies in the full-size picture, as Fiji's TileConfiguration.txt."""
@@ -158,6 +164,19 @@ class Panorama:
             "seconds": {stage: round(seconds, 3) for stage, seconds in self.stopwatch.seconds.items()},
             **describe_geometry(self.alignment, self.plan),
         }
+
+    @property
+    def _is_bracketed(self) -> bool:
+        return any(view.kind == "bracket" for view in self._views)
+
+    def _save_light(self, path: Path) -> None:
+        if any(view.is_measured or view.dtype not in ("uint8", "uint16") for view in self._views):
+            raise StitchError(f"{path} would change an instrument's values. Write a .tif, which keeps them.")
+        check_size(path, self.width, self.height)
+        if self._is_bracketed:
+            write_light(path, *light.unmapped(self.alignment, self.plan, self.cache.photos, self.workers))
+        else:
+            write_light(path, self._render(self.plan, self.plan.canvas.box))
 
     def _inputs(self) -> list[str]:
         files = [photo.path for photo in inputs_of(self.cache.photos.values()) if photo.path]

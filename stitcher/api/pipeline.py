@@ -18,7 +18,7 @@ from stitcher.io.positions import located
 from stitcher.io.signature import PROJECT_SUFFIX
 from stitcher.io.stacks import stacked
 from stitcher.match.features import Features, detect
-from stitcher.model.graph import ViewGraph
+from stitcher.model.graph import HAND_DRIFT, ViewGraph
 from stitcher.model.options import Options
 from stitcher.model.view import View
 from stitcher.runtime import lazy
@@ -206,6 +206,11 @@ def _follow(name: str, new_photos: Sequence[View] | None, options: Options) -> P
     cache, workers, stopwatch = ImageCache(photos, options.max_megapixels), _workers(options), Stopwatch()
     with stopwatch.stage("previews"):
         workers.map(cache.preview, photos, "Reading")
+        if any(projects.near_pairs(project.alignment, HAND_DRIFT)) and not any(view.is_measured for view in photos):
+            alignment, views = brackets.fused_by_cameras(project.alignment, cache, workers)
+            if len(views) < len(photos):
+                project, cache = replace(project, alignment=alignment), ImageCache(views, options.max_megapixels)
+                workers.map(cache.preview, views, "Merging")
     with stopwatch.stage("seams"):
         _, composed, _ = _composed(project.alignment, cache, options, workers, frame)
     projects.check_shown(composed, name)

@@ -1,7 +1,7 @@
 """Hugin projects as files, and what becomes of one under the user's options."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from stitcher.compose.framing import projection_of, within_limit
 from stitcher.geometry.canvas import Canvas
+from stitcher.geometry.rotation import unit
 from stitcher.hugin.read import Project, project_of
 from stitcher.hugin.syntax import Line, Script, parse
 from stitcher.hugin.write import project_text
@@ -17,7 +18,7 @@ from stitcher.io.atomic import real, replacing
 from stitcher.io.header import check_readable, open_photo
 from stitcher.io.signature import project_signature
 from stitcher.io.write import path_from
-from stitcher.model.alignment import Alignment
+from stitcher.model.alignment import Alignment, Key
 from stitcher.model.options import MAX_PHOTOS, MAX_PROJECT_BYTES, Options
 from stitcher.model.plan import Plan
 from stitcher.model.view import View
@@ -90,6 +91,17 @@ def _by_camera(photos: Sequence[View], script: Script) -> list[View]:
         )
     new = dict(zip(distinct, photos, strict=True))
     return [new[file] for file in files]
+
+
+def near_pairs(alignment: Alignment, share: float) -> Iterator[Key]:
+    """The photos whose centres lie within a share of a diagonal of each other."""
+    ids = np.array(sorted(alignment.cameras))
+    cameras = [alignment.cameras[id] for id in ids]
+    axes = np.array([camera.world_from_photo(np.array(camera.lens.centre)) for camera in cameras])
+    axes = axes / np.maximum(axes[:, 2:], 1e-3) if alignment.motion.is_flat else unit(axes)
+    reach = share * max(camera.lens.diagonal / camera.resolution for camera in cameras)
+    for k, axis in enumerate(axes):
+        yield from ((int(id), int(ids[k])) for id in ids[:k][np.linalg.norm(axes[:k] - axis, axis=1) < reach])
 
 
 def frame_of(project: Project, options: Options, name: str) -> Canvas | None:

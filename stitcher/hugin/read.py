@@ -147,8 +147,8 @@ def _notes(script: Script, mirrored: Sequence[View]) -> list[str]:
         "exposure, white balance and vignetting are fitted anew, not taken from the project": (
             any(photometry) or panorama.real("E", 0)
         ),
-        "high dynamic range output is not supported; the picture has the photos' own range": panorama.whole("R", 0),
-        "stacks are not fused; each part of the picture comes from one photo": any("y" in i.links for i in images),
+        "the output is of high dynamic range only if -o names an .exr": panorama.whole("R", 0),
+        "only stacks of different exposures are merged, and not by enfuse": any("y" in i.links for i in images),
         "interpolation is cubic, on the stored values, whatever the m line asks for": any(
             line.whole("i", 0) or line.real("g", 1) != 1 for line in script.modes
         ),

@@ -28,7 +28,9 @@ _UNSTOPPABLE = 0.2  # seconds to wait for an encoder that takes the whole pictur
 
 class Encoder(NamedTuple):
     name: str
-    save: Callable[[vips.Image, Path, int, Workers], None]  # the number is the quality
+    save: (
+        Callable[[vips.Image, Path, int, Workers], None] | None
+    )  # the number is the quality; None if libvips has no part
     max_side: int = MAX_CANVAS_SIDE
     has_alpha: bool = True
     has_16_bits: bool = False
@@ -90,6 +92,7 @@ def tiles_of(path: Path) -> Path:
 
 JPEG = Encoder("JPEG", _save_jpeg, max_side=65_500, has_alpha=False)
 TIFF = Encoder("TIFF", _save_tiff, has_16_bits=True, has_exif=False)
+EXR = Encoder("OpenEXR", None)
 DEEP_ZOOM = Encoder("Deep Zoom", _save_deep_zoom, has_alpha=False)
 _BY_SUFFIX = {
     ".jpg": JPEG,
@@ -99,6 +102,7 @@ _BY_SUFFIX = {
     ".tiff": TIFF,
     ".webp": Encoder("WebP", _save_webp, max_side=16_383, patience=_UNSTOPPABLE),
     ".avif": Encoder("AVIF", _save_avif, max_side=16_384, patience=_UNSTOPPABLE),
+    ".exr": EXR,
     ".dzi": DEEP_ZOOM,
 }
 

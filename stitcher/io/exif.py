@@ -83,6 +83,12 @@ def camera(tags: Mapping[str, str]) -> str:
     return ", ".join(tags[name] for name in _CAMERA_TAGS if tags.get(name))
 
 
+def exposure_stops(tags: Mapping[str, str]) -> float | None:
+    """log2 of how bright the settings make a photo, up to a constant. A manual lens states no aperture."""
+    seconds, speed, aperture = (_number(tags, name) for name in ("ExposureTime", "ISOSpeedRatings", "FNumber"))
+    return math.log2(seconds * max(speed, 1) / (aperture or 1) ** 2) if seconds > 0 else None
+
+
 def focal_hint(tags: Mapping[str, str], width: int, height: int) -> float | None:
     """The focal length in pixels of a photo that now has this size."""
     if (equivalent := _number(tags, "FocalLengthIn35mmFilm")) > 0:

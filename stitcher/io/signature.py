@@ -2,9 +2,16 @@
 
 import zlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stitcher.io import decoders, vips
+from stitcher.runtime import lazy
 from stitcher.runtime.errors import StitchError
+
+if TYPE_CHECKING:
+    from stitcher.io import exr
+else:
+    exr = lazy.module("stitcher.io.exr")
 
 SOFTWARE = "stitch"
 PROJECT_SUFFIX, POSITIONS_SUFFIX = ".pto", ".txt"
@@ -35,6 +42,8 @@ def is_ours(path: Path) -> bool:
             if path.suffix.lower() in (PROJECT_SUFFIX, POSITIONS_SUFFIX):
                 text, length = path.read_bytes(), len(project_signature(b""))
                 return text[-length:] == project_signature(text[:-length])
+            if path.suffix.lower() == ".exr":
+                return exr.software_of(path) == SOFTWARE
             header = decoders.header(path)
             if software := header.tags.get("Software"):
                 return software == SOFTWARE

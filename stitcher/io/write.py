@@ -12,18 +12,18 @@ from stitcher.io.atomic import real, replacing
 from stitcher.io.encoders import DEEP_ZOOM, encoder_for, tiles_of
 from stitcher.io.inputs import identity
 from stitcher.io.metadata import describe
-from stitcher.io.signature import POSITIONS_SUFFIX, PROJECT_SUFFIX, REPORT_SUFFIXES, is_ours
+from stitcher.io.signature import POSITIONS_SUFFIX, PROJECT_SUFFIX, REPORT_SUFFIXES, SOFTWARE, is_ours
 from stitcher.model.options import MAX_CANVAS_PIXELS, MAX_CANVAS_SIDE
 from stitcher.model.view import Acquisition, Picture, View
 from stitcher.runtime import lazy
-from stitcher.runtime.arrays import Pixels
+from stitcher.runtime.arrays import Floats, Pixels
 from stitcher.runtime.errors import StitchError
 from stitcher.runtime.workers import Workers
 
 if TYPE_CHECKING:
-    from stitcher.io import ome_tiff
+    from stitcher.io import exr, ome_tiff
 else:
-    ome_tiff = lazy.module("stitcher.io.ome_tiff")
+    exr, ome_tiff = lazy.module("stitcher.io.exr"), lazy.module("stitcher.io.ome_tiff")
 
 _ONE_WORKER = Workers()
 
@@ -139,6 +139,7 @@ def write_picture(
             image.remove("icc-profile-data")
         elif format.profile:
             image.set_type(vips.BLOB, "icc-profile-data", format.profile)
+        assert encoder.save
         encoder.save(image, draft, quality, workers)
 
     tiles = [tiles_of(real(path))] if encoder is DEEP_ZOOM else []
@@ -146,6 +147,12 @@ def write_picture(
         vips_stream.encode(
             strips, (picture.height, picture.width, format.channels + alpha), format.bits, save, encoder.patience
         )
+
+
+def write_light(path: Path, picture: Picture, light: Floats | None = None) -> None:
+    """As `write_picture`, to OpenEXR."""
+    with replacing(path) as draft:
+        exr.write(draft, picture, SOFTWARE, light)
 
 
 def is_ome(path: Path) -> bool:

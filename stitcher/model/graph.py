@@ -14,7 +14,7 @@ from stitcher.geometry.lens import Lens
 from stitcher.model.alignment import Key, Pair
 from stitcher.model.view import View
 
-_HAND_DRIFT = 0.07  # of the diagonal, between two shots of one view
+HAND_DRIFT = 0.07  # of the diagonal, between two shots of one view
 
 Tree = list[tuple[int, int, Pair]]  # (placed photo, new photo, their link), in an order of growth
 
@@ -59,7 +59,7 @@ class ViewGraph:
 
 def _is_repeat(link: Pair, view: View) -> bool:
     moves = abs((link.points.in_b - link.points.in_a) @ (1, 1j))
-    return bool((moves < _HAND_DRIFT * view.diagonal).sum() > 0.9 * len(moves))
+    return bool((moves < HAND_DRIFT * view.diagonal).sum() > 0.9 * len(moves))
 
 
 def neighbours(links: Iterable[Pair]) -> dict[int, dict[int, Pair]]:

@@ -19,7 +19,7 @@ PROJECTIONS = (
     "stereographic",
     "little-planet",
 )
-FORMATS = ("jpg", "png", "tif", "webp", "avif", "dzi")  # of a batch's panoramas; the first is the default
+FORMATS = ("jpg", "png", "tif", "webp", "avif", "dzi", "exr")  # of a batch's panoramas; the first is the default
 QUALITIES = (1, 100)  # the lowest and the highest
 DEFAULT_OUTPUT = "panorama.jpg"
 DEFAULT_QUALITY = 92

@@ -4,10 +4,14 @@ from functools import cache
 
 import cv2
 import numpy as np
+import OpenEXR
 import pytest
+from PIL import Image
+from PIL.TiffImagePlugin import IFDRational
 
 from stitcher import StitchError, stitch, stitch_batch
 from stitcher.image.response import Response
+from stitcher.io.colour import adobe_rgb_profile
 from tests import scenes
 from tests.cards import groups_of, save_all
 
@@ -180,3 +184,67 @@ def test_no_exposure_of_a_stack_is_overwritten(tmp_path):
     for name in names:
         with pytest.raises(StitchError, match="never overwritten"):
             panorama.save(name, force=True)
+
+
+def save_with_exposures(folder, photos):
+    for k, pixels in enumerate(photos):
+        exif = Image.Exif()
+        exif.get_ifd(0x8769)[0x829A] = IFDRational(1, 8 << -STOPS[k % 3])
+        Image.fromarray(pixels).save(folder / f"{k}.jpg", quality=98, subsampling=0, exif=exif)
+    return [str(folder / f"{k}.jpg") for k in range(len(photos))]
+
+
+def read_exr(path):
+    (channel,) = OpenEXR.File(str(path)).channels().values()
+    return channel.pixels.astype(np.float32)
+
+
+def test_the_exr_of_a_row_holds_the_true_light(tmp_path):
+    yaws = (-35, 0, 35)
+    names = save_with_exposures(tmp_path, [each for yaw in yaws for each in bracket(yaw, bias=yaw / 100 - 0.4)])
+    panorama = stitch(names)
+    for _ in range(2):  # its own file is replaced
+        panorama.save(tmp_path / "pano.exr")
+    light, ratios = read_exr(tmp_path / "pano.exr"), []
+    assert light.shape == (panorama.height, panorama.width, 3)
+    for k, yaw in enumerate(yaws):
+        places = np.float32(panorama.panorama_from_photo(np.mgrid[:480, :360].T, 3 * k + 1))
+        found = grey(cv2.remap(light, places, None, cv2.INTER_LINEAR))
+        truth, windows = (seen(world, yaw) for world in room())
+        usable = inner(inner(found > 0) & (truth.max(-1) < 12))
+        ratio = cv2.blur(found, (9, 9)) / cv2.blur(grey(truth), (9, 9))
+        ratios += [ratio[usable & inner(inner(region))] for region in (windows > 0.99, windows < 0.01)]
+    factor = np.median(np.concatenate(ratios))
+    assert max(np.median(np.abs(each / factor - 1)) for each in ratios) < 0.03
+
+
+@pytest.mark.parametrize("profile", [None, adobe_rgb_profile()], ids=["sRGB", "Adobe RGB"])
+def test_the_exr_of_plain_photos_is_their_light(tmp_path, profile):
+    for yaw in (-15, 15):
+        pixels = scenes.photograph(scenes.sphere_world(), yaw).pixels
+        Image.fromarray(pixels).save(tmp_path / f"{yaw}.png", icc_profile=profile)
+    panorama = stitch(tmp_path, crop=False)
+    panorama.save(tmp_path / "pano.exr")
+    pixels, light = panorama.to_array(alpha=True) / 255, read_exr(tmp_path / "pano.exr")
+    colour = pixels[..., :3]
+    if profile:
+        expected = colour**2.2 @ np.array([[1.3983, -0.3983, 0], [0, 1, 0], [0, -0.0429, 1.0429]]).T
+    else:
+        expected = np.where(colour < 0.04045, colour / 12.92, ((colour + 0.055) / 1.055) ** 2.4)
+    assert np.abs(light[..., :3] - expected).max() < 0.004 and np.array_equal(light[..., 3], pixels[..., 3])
+
+
+def test_an_exr_of_another_program_is_kept(tmp_path):
+    OpenEXR.File({}, {"Y": np.ones((2, 2), np.float32)}).write(str(tmp_path / "theirs.exr"))
+    with pytest.raises(StitchError, match="did not write it"):
+        stitch(bracket()).save(tmp_path / "theirs.exr")
+
+
+def test_a_project_lists_every_exposure_and_is_merged_again(tmp_path):
+    panorama = stitch(save_with_exposures(tmp_path, [*bracket(-18), *bracket(18)]))
+    panorama.save_project(tmp_path / "pano.pto")
+    again = stitch([tmp_path / "pano.pto"])
+    result = again.describe()
+    assert len(result["photos"]) == 6 and len(result["cameras"]) == 2 and result["error_px"] < 0.3
+    assert np.abs(again.to_array() - panorama.to_array().astype(int)).mean() < 2
+    assert_shows_the_room(again, 1, -18)

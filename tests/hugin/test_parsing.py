@@ -96,7 +96,7 @@ def test_an_error_names_the_line(written, old, new, message):
         ("Eev0", "Eev1", "fitted anew"),
         ("R0", "R1", "high dynamic range"),
         ("m i0", "m i5", "interpolation"),
-        ("y20", "y=0", "stacks are not fused"),
+        ("y20", "y=0", "only stacks of different exposures"),
         ("Vm5", 'Vf"flat.tif"', "no effect: Vf"),
         ("LDRLayers false", "LDRExposureBlended true", "no effect: outputLDRExposureBlended"),
         ("Options ", "Options -l 9", "no effect: enblendOptions"),
