@@ -12,8 +12,7 @@ from stitcher.model.alignment import Pair
 from stitcher.runtime.arrays import Floats
 
 # Each clue is a vector that should be square to the vertical, to within so many radians.
-_ROLL_SIGMA = np.radians(1.5)  # people hold a camera level
-_ROW_SIGMA = np.radians(3)  # and keep their pitch from one photo of a row to the next
+_ROLL_SIGMA = np.radians(1.5)  # people hold a camera level, and keep their pitch along a row half as well
 _PITCH_SIGMA = np.radians(12)  # and, when nothing else tells, look towards the horizon
 _LINE_SIGMA = np.radians(0.8)  # an upright edge lies in a plane with the vertical
 _HORIZON_SIGMA = np.radians(0.3)
@@ -72,19 +71,17 @@ def _by_cameras(rotations: dict[int, Floats], turned: int, links: Sequence[Pair]
             rows.append(step)
     rights, downs, aheads = np.swapaxes(list(rotations.values()), 0, 1)
     steps, down = np.reshape(rows, (-1, 3)), unit(downs.sum(0) + 1e-3 * downs[0])
-    # Careless rolls fit some strange vertical by chance. So each kind of clue first shows how well it holds.
-    roll_sigma, row_sigma = _ROLL_SIGMA, _ROW_SIGMA
+    # Careless rolls fit some strange vertical by chance. So the rolls first show how steady the hand was.
+    roll_sigma = _ROLL_SIGMA
     for slack in (_FIRST_SLACK, _FIRST_SLACK, _LAST_SLACK):
         held = np.vstack([rights / roll_sigma, aheads.mean(0) / _PITCH_SIGMA])
-        clues = np.vstack([held, steps / row_sigma])
+        clues = np.vstack([held, steps / (2 * roll_sigma)])
         down = _vertical(clues, down, _FIRST_SLACK, slack)
-        roll_sigma, row_sigma = _spread(rights @ down, _ROLL_SIGMA), _spread(steps @ down, _ROW_SIGMA)
+        roll_sigma = max(
+            _ROLL_SIGMA, 1.48 * float(np.median(np.abs(rights @ down))) * len(rights) / max(len(rights) - 2, 2)
+        )
     carelessness = len(rights) * np.log(roll_sigma / _ROLL_SIGMA)
     return float(np.log1p((held @ down / 2) ** 2).sum() + carelessness + _SIDEWAYS_COST * turned), down, clues
-
-
-def _spread(errors: Floats, least: float) -> float:
-    return max(least, 1.48 * float(np.median(np.abs(errors)))) if len(errors) else least
 
 
 def _vertical(clues: Floats, down: Floats, slack: float, last_slack: float = _LAST_SLACK) -> Floats:

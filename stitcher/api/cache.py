@@ -101,9 +101,16 @@ class ImageCache:
         self._kept.clear()
 
     def read(self, photo: View, shrink: int, box: Box) -> Raster:
-        if (kept := self._kept.get(photo.id)) and kept.step <= shrink:
-            return reduced(kept, shrink / kept.step)
-        return read_raster(photo, self.format, shrink, box)
+        """The same pixels, whether or not there was room to keep the photo."""
+        first = self._first_shrink(photo)
+        if first > shrink or not self._serves_rendering(first):
+            return read_raster(photo, self.format, shrink, box)
+        box = box.reduced(shrink).enlarged(shrink) & photo.box
+        raster = self._kept.get(photo.id) or read_raster(photo, self.format, first, box)
+        return reduced(raster.cropped(box), shrink / first)
+
+    def _serves_rendering(self, first_shrink: float) -> bool:
+        return first_shrink == 1 or self._most_rendered < len(self.photos) * _MOST_GREY_PIXELS
 
     def _first_shrink(self, view: View) -> int:
         """A decoder reduces a little differently from `reduced`, so the other views must have no say in this."""
@@ -115,7 +122,7 @@ class ImageCache:
         if view.stack:
             return self._stack_preview(view)
         raster = masked_raster(view.read(shrink=self._first_shrink(view)), view)
-        if self._keeps and (raster.step == 1 or self._most_rendered < len(self.photos) * _MOST_GREY_PIXELS):
+        if self._keeps and self._serves_rendering(raster.step):
             self._kept[view.id] = converted(raster, view, self.format)
         if view.dtype not in ("uint8", "uint16"):  # OpenCV reduces few other types
             raster = replace(raster, pixels=raster.pixels.astype(np.float32))

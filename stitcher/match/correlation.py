@@ -7,6 +7,7 @@ is unique to a place, so it agrees at the true shift and contradicts the others.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -26,7 +27,7 @@ _NOTCH = 3  # times the usual power at its wavelength, above which a wave is dam
 _SAMPLE = 20  # pixels of detail that make one independent sample
 _PEAKS, _PEAK_RADIUS = 4, 8  # pixels
 _CHANCE = 25  # the evidence, in log odds, that the best of all shifts reaches between unrelated photos
-_LEAST_CORRELATION = 0.2  # of fine detail, for a shift that no patches bear out
+_FEWEST_SPOTS, _LEAST_CORRELATION = 4, 0.2  # of fine detail, for a shift that no patches bear out
 # Ratios of evidence between the best shift and its rival.
 _FAINT = 1.2  # it is worth tracking
 _CLEAR = 1.4  # it wins, if its patches are found
@@ -40,7 +41,20 @@ def pair_from_correlation(a: Preview, b: Preview, expected: Sequence[Floats], se
 
 def against_rivals(a: Preview, b: Preview, link: Pair, seed: int) -> Pair:
     """The link or a better one; rejected if no one position stands out."""
-    return _Comparison(a, b, seed).best([link.b_from_a], link) or link
+    return _Comparison(a, b, seed).best([], link) or link
+
+
+class _Rival(NamedTuple):
+    b_from_a: Floats
+    pair: Pair | None  # if its patches were found
+    evidence: float  # of fine detail
+    correlation: float
+    spots: int  # apart from each other, at which it agrees
+
+    def is_as_good_as(self, best: "_Rival") -> bool:
+        """Whether it is smaller at most: nothing in a fair overlap contradicts it."""
+        is_whole = self.pair is not None and self.pair.agreement > 0.95
+        return is_whole and self.correlation > 0.9 * best.correlation and self.evidence * _SURE > best.evidence
 
 
 def likely_shifts(a: Preview, b: Preview) -> list[tuple[float, complex]]:
@@ -80,14 +94,14 @@ class _Comparison:
     def _fine(self) -> tuple[Raster, Raster]:
         return _details(self.a.grey, self.b.grey, _FINE)
 
-    def best(self, expected: Sequence[Floats], incumbent: Pair | None = None) -> Pair | None:
-        peaks = self._peaks(expected)
+    def best(self, usual: Sequence[Floats], incumbent: Pair | None = None) -> Pair | None:
+        peaks = self._peaks([incumbent.b_from_a] if incumbent else usual)
         if len(peaks) < 2:
             return None
         (highest, evidence, first), lowest = peaks[0], peaks[-1][0]
         if incumbent and self._are_near(first, incumbent.b_from_a) and highest > _CLEAR * peaks[1][0]:
             return None
-        chance = _CHANCE / _SURE if any(self._are_near(first, each) for each in expected) else _CHANCE
+        chance = _CHANCE / _SURE if self._is_among(first, usual) else _CHANCE
         if not incumbent and (evidence < chance or highest > _SURE * peaks[1][0]):  # no pattern: patches decide
             guesses = [guess for height, _, guess in peaks[:2] if height > max(_FAINT * lowest, highest / _SURE)]
             found = next(filter(None, map(self._tracked, guesses)), None)
@@ -96,30 +110,29 @@ class _Comparison:
         if evidence < chance:
             return None
         guesses = [guess for *_, guess in peaks if not (incumbent and self._are_near(guess, incumbent.b_from_a))]
-        rivals = [(guess, self._tracked(guess)) for guess in guesses]
-        return self._winner(rivals + ([(incumbent.b_from_a, incumbent)] if incumbent else []), expected, incumbent)
+        rivals = [self._weighed(guess, self._tracked(guess)) for guess in guesses]
+        return self._winner(rivals + ([self._weighed(incumbent.b_from_a, incumbent)] if incumbent else []), usual)
 
-    def _winner(
-        self, rivals: Sequence[tuple[Floats, Pair | None]], expected: Sequence[Floats], incumbent: Pair | None
-    ) -> Pair | None:
-        weighed: list[tuple[float, float, Floats, Pair | None]] = []
-        for guess, pair in rivals:
-            evidence, score, b_from_a = self._weighed(pair.b_from_a if pair else guess)
-            prior = _CLEAR if any(self._are_near(b_from_a, each) for each in expected) else 1
-            weighed.append((score * prior, evidence, b_from_a, pair))
-        weighed.sort(key=lambda each: -each[0])
-        (score, evidence, b_from_a, pair), *others = weighed
-        others = [other for other in others if not self._are_near(other[2], b_from_a)]
-        if pair and all(score > _CLEAR * other[0] or other[3] is None for other in others):
-            return pair
-        if (
-            evidence > _CHANCE
-            and score > _LEAST_CORRELATION * evidence
-            and all(score > _SURE * other[0] for other in others)
-        ):
-            return pair_from_position(self.a, self.b, homography_guess(b_from_a), "correlation", fewest=0)
-        tracked = [each[3] for each in weighed if each[3]]
-        return replace(incumbent or tracked[0], rejection=Rejection.AMBIGUOUS) if len(tracked) > 1 else None
+    def _winner(self, rivals: Sequence[_Rival], usual: Sequence[Floats]) -> Pair | None:
+        def score(rival: _Rival) -> float:
+            """Patches show that an overlap is large enough. What counts then is how little contradicts it."""
+            unexplained = 1 - rival.correlation**2 if rival.pair else 1
+            return rival.evidence * rival.correlation / unexplained * _CLEAR ** self._is_among(rival.b_from_a, usual)
+
+        best, *others = sorted(rivals, key=score, reverse=True)
+        others = [other for other in others if not self._are_near(best.b_from_a, other.b_from_a)]
+        tracked = [other for other in others if other.pair]
+        if best.pair:
+            is_tie = any(score(best) < _CLEAR * score(other) or other.is_as_good_as(best) for other in tracked)
+            return replace(best.pair, rejection=Rejection.AMBIGUOUS) if is_tie else best.pair
+        # A few dots may fall on others by chance, but hardly at the usual step.
+        is_real = (
+            best.spots + 2 * self._is_among(best.b_from_a, usual) >= _FEWEST_SPOTS
+            and best.correlation > _LEAST_CORRELATION
+        )
+        if is_real and best.evidence > _CHANCE and all(score(best) > _SURE * score(other) for other in others):
+            return pair_from_position(self.a, self.b, homography_guess(best.b_from_a), "correlation", fewest=0)
+        return replace(pair, rejection=Rejection.AMBIGUOUS) if len(tracked) > 1 and (pair := tracked[0].pair) else None
 
     def _peaks(self, expected: Sequence[Floats]) -> list[tuple[float, float, Floats]]:
         """The best few b_from_a, each after its score and its evidence."""
@@ -144,26 +157,33 @@ class _Comparison:
         distinct: list[tuple[float, float, Floats]] = []
         for peak in sorted(peaks, key=lambda peak: -peak[0]):
             # Dust, shading and scale bars agree where nothing has moved.
-            if not any(self._are_near(peak[2], other) for other in (np.eye(3), *(each[2] for each in distinct))):
+            if not self._is_among(peak[2], [np.eye(3), *(each[2] for each in distinct)]):
                 distinct.append(peak)
         return distinct[:_PEAKS]
 
-    def _weighed(self, b_from_a: Floats) -> tuple[float, float, Floats]:
-        """The evidence of fine detail for a position; its score; and the position, to a fraction of a pixel."""
-        a, b = self._fine
+    def _weighed(self, guess: Floats, pair: Pair | None) -> _Rival:
+        """By fine detail, which also moves the position by a fraction of a pixel."""
+        (a, b), b_from_a = self._fine, pair.b_from_a if pair else guess
         box, in_b = guessed_map(a, b, homography_guess(b_from_a), a.box)
         if not box.area:
-            return 0, 0, b_from_a
+            return _Rival(b_from_a, pair, 0, 0, 0)
         reach, shared = 1 + round(self._coarse[0].step / a.step), grid.within(in_b, b.box)
         moving, fixed = grid.sample(b.pixels, in_b) * shared, a.pixels[box.slices] * shared
         products = cv2.matchTemplate(np.pad(moving, reach + 1), fixed, cv2.TM_CCORR)
         _, product, _, (x, y) = cv2.minMaxLoc(products[1:-1, 1:-1])
         offset = np.add((x, y), [_summit(products[y + 1, x : x + 3]), _summit(products[y : y + 3, x + 1])]) - reach
         evidence, score = _evidence(np.array(product), np.array(np.vdot(fixed, fixed) + np.vdot(moving, moving)))
-        return float(evidence), float(score), b_from_a @ _shift(offset * a.step)
+        agreement = cv2.blur(fixed * moving, (7, 7))
+        spots = cv2.connectedComponents((agreement > 0.1 * agreement.max()).view(np.uint8))[0] - 1
+        return _Rival(
+            b_from_a @ _shift(offset * a.step), pair, float(evidence), float(score / (evidence + 1e-9)), spots
+        )
 
     def _tracked(self, guess: Floats) -> Pair | None:
         return pair_from_guess(self.a, self.b, homography_guess(guess), "correlation", self.seed)
+
+    def _is_among(self, b_from_a: Floats, others: Sequence[Floats]) -> bool:
+        return any(self._are_near(b_from_a, other) for other in others)
 
     def _are_near(self, one: Floats, other: Floats) -> bool:
         points = self._probes(one)

@@ -22,7 +22,7 @@ from stitcher.match.pairs import (
 from stitcher.match.search import search
 from stitcher.match.tracking import homography_guess
 from stitcher.match.weak_links import without_weak_links
-from stitcher.model.alignment import Guess, Key, Matches, Pair, Preview
+from stitcher.model.alignment import Guess, Key, Matches, Pair, Preview, Rejection
 from stitcher.model.graph import ViewGraph, consecutive, first_of_each
 from stitcher.model.options import Options
 from stitcher.model.view import View
@@ -186,7 +186,10 @@ def _escalated(
     while 1 < len(graph.groups) < groups and (keys := sorted(likely(graph) - tried)):
         groups = len(graph.groups)
         tried.update(keys)
-        graph = graph.with_pairs(attempt(graph, keys))
+        found = filter(None, attempt(graph, keys))  # a miss does not erase what an earlier look had noticed
+        graph = graph.with_pairs(
+            each for each in found if each.rejection != Rejection.FEW_AGREE or each.key not in graph.pairs
+        )
     return graph
 
 
