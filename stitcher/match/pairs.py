@@ -71,7 +71,20 @@ def measure(a: Preview, b: Preview, guess: Guess, seed: int, repeats: int = 2) -
 
 
 def pair_from_matches(a: Preview, b: Preview, matches: Matches, seed: int) -> Pair:
-    pair = _unproven(a, b, matches)
+    """If most of the matches and most of the patches speak against the best homography, the second gets a hearing."""
+    first = _by_homography(a, b, _unproven(a, b, matches), seed)
+    if not first.inliers.any() or max(first.agreement, first.inliers.mean()) > 0.5:
+        return first
+    second = _by_homography(a, b, _unproven(a, b, first.matches[~first.inliers]), seed)
+    if (
+        not first.rejection
+        and np.median(np.linalg.norm(first.points.in_b - first.points.in_a, axis=1)) < 2 * _PARALLAX * b.view.diagonal
+    ):
+        first = replace(first, rejection=Rejection.DIFFER)  # one view would agree all over
+    return max(first, second, key=lambda pair: (not pair.rejection, pair.agreement))
+
+
+def _by_homography(a: Preview, b: Preview, pair: Pair, seed: int) -> Pair:
     matches, threshold = pair.matches, _THRESHOLD * b.view.diagonal
     fit = find_homography(matches.in_a, matches.in_b, threshold, seed, max_rounds=_ROUNDS)
     if fit is None or _distinct(matches[fit.inliers], threshold) < FEWEST_POINTS:
