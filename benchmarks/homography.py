@@ -2,7 +2,7 @@
 
     python benchmarks/homography.py [FOLDER]
 
-FOLDER holds Oxford affine sequences, one a sub-folder: img1.png to img6.png, and H1to2p.xml to H1to6p.xml.
+FOLDER holds sequences as the Oxford affine set does, one a sub-folder: img1.png, img2.png, … and H1to2p.xml, …
 The error is the mean distance from the true mapping, in pixels, over the part of photo a that photo b sees.
 """
 
@@ -53,7 +53,7 @@ def oxford(sequence):
     sift, rng = cv2.SIFT_create(2000, enable_precise_upscale=True), np.random.default_rng(0)
     first = cv2.imread(sequence / "img1.png", cv2.IMREAD_GRAYSCALE)
     keypoints_a, descriptors_a = sift.detectAndCompute(first, None)
-    for number in range(2, 7):
+    for number in range(2, 2 + len(list(sequence.glob("H1to*p.xml")))):
         other = cv2.imread(sequence / f"img{number}.png", cv2.IMREAD_GRAYSCALE)
         keypoints_b, descriptors_b = sift.detectAndCompute(other, None)
         neighbours = cv2.BFMatcher().knnMatch(descriptors_a, descriptors_b, k=2)
