@@ -132,7 +132,7 @@ def _fused(
         exposures = [Exposure(stack.from_reference[photo], stops[photo]) for photo in stack.photos]
         merge = Merge(exposures, stack.photos.index(stack.reference), response, white).without_ghosts(colours)
         like = colours[merge.reference]
-        return merge, fitted(merge.light(colours, like, like.box), _LIGHT_PIXELS)
+        return merge, fitted(merge.light(colours, like, like.box)[0], _LIGHT_PIXELS)
 
     merges = workers.map(merged, stacks, "Merging")
     samples = [

@@ -29,7 +29,7 @@ class _Root:
 
     brightest: float
 
-    def applied(self, light: Raster, dtype: str) -> Pixels:
+    def applied(self, light: Raster, stored: Pixels, dtype: str) -> Pixels:
         roots = np.power(light.pixels / np.float32(self.brightest), np.float32(1 / _ROOT))
         return cv2.addWeighted(roots, _TOP * 65535, roots, 0, 0, dtype=cv2.CV_16U)
 

@@ -50,9 +50,12 @@ class Merge:
     response: Response
     white: float = 1  # share of the range at which the camera clips
 
-    def light(self, photos: Sequence[Raster], like: Raster, box: Box) -> Raster:
-        """On a box of `like`'s pixels. Each value counts by its precision, which is greatest just short of white."""
-        light, total = None, None
+    def light(self, photos: Sequence[Raster], like: Raster, box: Box) -> tuple[Raster, Pixels]:
+        """On a box of `like`'s pixels; and the same mean of the stored values, in 8 bits.
+
+        Each value counts by its precision, which is greatest just short of white.
+        """
+        light = stored = total = None
         for k, (exposure, photo) in enumerate(zip(self.exposures, photos, strict=True)):
             pixels = exposure.aligned(photo, like, box)
             lights, weights = self._tables[pixels.dtype.name]
@@ -64,13 +67,15 @@ class Merge:
             weight *= 1e4  # OpenCV adds 1e-5 to the sum of the weights
             own = looked_up(lights, pixels)
             cv2.multiply(own, np.resize(2**-exposure.stops, 4), dst=own)
-            if light is None or total is None:
-                light, total = own, weight
+            pixels = pixels if pixels.dtype == np.uint8 else cv2.convertScaleAbs(pixels, alpha=1 / 257)
+            if light is None or stored is None or total is None:
+                light, stored, total = own, pixels, weight
             else:
-                light, total = cv2.blendLinear(light, own, total, weight), total + weight
-        assert light is not None
+                light, stored = (cv2.blendLinear(*both, total, weight) for both in ((light, own), (stored, pixels)))
+                total += weight
+        assert light is not None and stored is not None
         x, y = like.to_photo(np.array(box[:2])).tolist()
-        return Raster(light, like.step, (x, y))
+        return Raster(light, like.step, (x, y)), stored
 
     def without_ghosts(self, previews: Sequence[Raster]) -> "Merge":
         """Each region in which the exposures differ is left to the one that shows it best."""
@@ -81,7 +86,8 @@ class Merge:
         ]
         moved = np.zeros(like.pixels.shape[:2], bool)
         for k in range(1, len(photos)):
-            moved |= self._differ(photos[k - 1], photos[k], self.exposures[k].stops - self.exposures[k - 1].stops)
+            step = self.exposures[k].stops - self.exposures[k - 1].stops
+            moved |= self._differ(photos[k - 1], photos[k], step)
         moved = grid.dilate(grid.erode(grid.dilate(moved, _MARGIN), _MARGIN + 1), _MARGIN + 1)
         if not moved.any():
             return self
@@ -109,7 +115,9 @@ class Merge:
         above = np.maximum(cv2.erode(dark, near) - expected, dark - cv2.dilate(expected, near))
         below = np.maximum(expected - cv2.dilate(dark, near), cv2.erode(expected, near) - dark)
         may_be_clipped = grid.dilate(brightest(bright) > 255 * self.white * _NEARLY_WHITE, 1)
-        return np.asarray((brightest(below) > slack) | ((brightest(above) > slack) & ~may_be_clipped))
+        # Where one channel clips, a camera pales the others, so only the brightest is a bound.
+        short = brightest(expected) - cv2.dilate(brightest(dark), near)
+        return np.where(may_be_clipped, short, brightest(np.maximum(above, below))) > slack
 
     @cached_property
     def _tables(self) -> dict[str, tuple[Floats, Floats]]:

@@ -26,6 +26,7 @@ _DETAIL = 1.3  # stops: the deviation of the filter's range kernel
 _REACHES = 0.015, 0.06  # of the diagonal: the deviations of its two spatial kernels
 _MOST_SAMPLES, _CELL = 60_000, 2  # of a photo; and of those along the side of a cell of its gains
 _KNEE, _OVER_WHITE = 0.7, 2  # shares of white's light: where highlights start to roll off, and where they end
+_FAINT_CHROMA = 8  # levels; the hue of a paler colour is mostly noise
 _CODES = 65535
 
 
@@ -115,7 +116,8 @@ class ToneMap:
     curve: ToneCurve
     gains: Raster  # its pixels are stops (levels, rows, columns), for each of the curve's `stops`
 
-    def applied(self, light: Raster, dtype: str) -> Pixels:
+    def applied(self, light: Raster, stored: Pixels, dtype: str) -> Pixels:
+        """`stored` is the 8-bit picture whose hues are kept."""
         levels, rows, columns = self.gains.pixels.shape
         x, y = (
             ((centres * light.step + own - origin) / self.gains.step).clip(0, count - 1).astype(np.float32)
@@ -134,7 +136,23 @@ class ToneMap:
         )
         gain = np.exp2(lower + level * (upper - lower))
         gain = gain if light.pixels.ndim == 2 else cv2.cvtColor(gain, cv2.COLOR_GRAY2RGB)
-        return self.curve.encoded(cv2.multiply(light.pixels, gain), dtype)
+        pixels = self.curve.encoded(cv2.multiply(light.pixels, gain), dtype)
+        return pixels if pixels.ndim == 2 else _with_hues(pixels, stored)
+
+
+def _with_hues(pixels: Pixels, stored: Pixels) -> Pixels:
+    """Cameras do not curve each channel on its own, as the response does. That would turn a sunlit ochre wall pink."""
+
+    def placed(image: Pixels) -> tuple[list[Pixels], Pixels, Floats]:
+        red, green, blue = channels = list(cv2.split(image))
+        low = cv2.min(cv2.min(red, green), blue)
+        return channels, low, (cv2.max(cv2.max(red, green), blue) - low).astype(np.float32)
+
+    (own, low, chroma), (wanted, wanted_low, wanted_chroma) = placed(pixels), placed(stored)
+    share = wanted_chroma / (wanted_chroma * wanted_chroma + _FAINT_CHROMA**2)
+    kept, scale = 1 - share * wanted_chroma, share * chroma
+    parts = [(a - low) * kept + (b - wanted_low) * scale + np.float32(0.5) for a, b in zip(own, wanted, strict=True)]
+    return np.asarray(cv2.merge([part.astype(pixels.dtype) + low for part in parts]))
 
 
 def _smoothed(values: Floats, deviation: float) -> Floats:

@@ -20,7 +20,7 @@ _REACH = 3  # pixels that interpolation needs around a point
 
 
 class Encoding(Protocol):
-    def applied(self, light: Raster, dtype: str) -> Pixels: ...
+    def applied(self, light: Raster, stored: Pixels, dtype: str) -> Pixels: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class BracketSource:
         rows = max(1, _BAND_PIXELS // cells.width)
         for top in range(0, cells.height, rows):
             band = Box(0, top, cells.width, top + rows) & fused.box
-            pixels[band.slices] = self.tone_map.applied(self.merge.light(rasters, fused, band), self.dtype)
+            pixels[band.slices] = self.tone_map.applied(*self.merge.light(rasters, fused, band), self.dtype)
         masks = [
             exposure.aligned(replace(raster, pixels=raster.opaque.view(np.uint8)), fused, fused.box, cv2.INTER_NEAREST)
             for raster, exposure in zip(rasters, self.merge.exposures, strict=True)

@@ -248,3 +248,12 @@ def test_a_project_lists_every_exposure_and_is_merged_again(tmp_path):
     assert len(result["photos"]) == 6 and len(result["cameras"]) == 2 and result["error_px"] < 0.3
     assert np.abs(again.to_array() - panorama.to_array().astype(int)).mean() < 2
     assert_shows_the_room(again, 1, -18)
+
+
+def test_hues_stay_as_shot_by_a_camera_that_keeps_them():
+    """Its curve bends the brightest and the darkest channel, and the third keeps its place between them."""
+    light = grey(seen(room()[0], 0)).clip(0.01)[..., None]
+    ends = [[stored(light * share * 2.0**stops) for share in (1.6, 0.2)] for stops in STOPS]
+    photos = [np.dstack([high, 0.6 * high + 0.4 * low, low]).round().astype(np.uint8) for high, low in ends]
+    hue, saturation, _ = cv2.split(cv2.cvtColor(np.float32(stitch(photos).to_array()), cv2.COLOR_RGB2HSV))
+    assert np.percentile(np.abs(hue[saturation > 0.2] - 36), 99) < 2
