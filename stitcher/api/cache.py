@@ -80,9 +80,7 @@ class ImageCache:
         """Previews of instrument data, whose background would otherwise be too dark in 8 bits to show its shading."""
 
         def small(view: View) -> Raster:
-            raster = masked_raster(view.read(), view)
-            step = self.preview(view).colour.step
-            return reduced(replace(raster, pixels=raster.pixels.astype(np.float32)), step)
+            return _reduced_floats(masked_raster(view.read(), view), self.preview(view).colour.step)
 
         some = workers.map(small, views[:: -(-len(views) // _SAMPLED)])
         usual = np.median([np.percentile(raster.pixels, _BRIGHT_PERCENT) for raster in some])
@@ -139,10 +137,9 @@ class ImageCache:
         brightest: Pixels = np.array(-np.inf, np.float32)
         total: Pixels = np.array(0, np.float32)
         for channel in channels_of(view):
-            raster = masked_raster(channel.read(shrink=first), view)
-            raster = reduced(replace(raster, pixels=raster.pixels.astype(np.float32)), shrink / raster.step)
+            raster = _reduced_floats(masked_raster(channel.read(shrink=first), view), shrink)
             grey = grey_of(raster.pixels)
-            noise = max(_noise(grey, np.s_[::2, ::2]), float(np.ptp(grey)) * _LEAST_NOISE) or 1
+            noise = max(_noise(grey, np.s_[::4, ::4]), float(np.ptp(grey)) * _LEAST_NOISE) or 1
             brightest, total = np.maximum(brightest, raster.pixels), total + grey * np.float32(1 / noise)
         grey = _stretched(replace(raster, pixels=total), replace(view, dtype="float32"))
         shown = np.asarray(brightest, view.dtype if view.dtype in ("uint8", "uint16") else np.float32)
@@ -167,6 +164,12 @@ def masked_raster(raster: Raster, view: View) -> Raster:
     if raster.opaque is not None:
         opaque &= raster.opaque
     return replace(raster, opaque=None if opaque.all() else opaque)
+
+
+def _reduced_floats(raster: Raster, step: float) -> Raster:
+    if raster.pixels.dtype == np.uint16:  # quicker, and its rounding is lost in the noise
+        raster = reduced(raster, step / raster.step)
+    return reduced(replace(raster, pixels=raster.pixels.astype(np.float32, copy=False)), step / raster.step)
 
 
 def _preview_shrink(view: View) -> int:

@@ -32,13 +32,14 @@ def write_planes(path: Path, planes: Sequence[Picture], stated: Acquisition, pyr
     dtype = np.dtype(format.dtype)
     size = len(planes) * (first.height + TILE) * (first.width + TILE) * format.channels * dtype.itemsize
     shape = first.height, first.width, format.channels
+    predicts = dtype.itemsize == 1 or (format.channels > 1 and dtype.kind != "f")  # differences of noise pack worse
     with ExitStack() as stack:
         file = stack.enter_context(tifffile.TiffWriter(path, bigtiff=1.4 * size > CLASSIC_TIFF_BYTES, ome=False))
         bands = stack.enter_context(closing(band for plane in planes for band in _rendered(plane)))
         for level in range(levels + 1):
             spool = stack.enter_context(tempfile.TemporaryFile(dir=path.parent)) if level < levels else None
             tiles = tiles_in(_spooled(bands, spool))
-            blocks = workers.stream(_deflated if dtype.kind == "f" else packed, tiles, shape[1] // TILE + workers.jobs)
+            blocks = workers.stream(packed if predicts else _deflated, tiles, shape[1] // TILE + workers.jobs)
             step = stated.pixel_size and [each * 2**level for each in stated.pixel_size]
             file.write(
                 stack.enter_context(closing(blocks)),
@@ -47,7 +48,7 @@ def write_planes(path: Path, planes: Sequence[Picture], stated: Acquisition, pyr
                 photometric="rgb" if format.channels > 1 else "minisblack",
                 tile=(TILE, TILE),
                 compression="adobe_deflate",
-                predictor=dtype.kind != "f",
+                predictor=predicts,
                 subifds=None if level else levels or None,
                 subfiletype=int(level > 0),
                 description=None if level else _xml(first, len(planes), stated),

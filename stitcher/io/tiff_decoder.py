@@ -155,6 +155,13 @@ def _needs_libtiff(page: TiffPage) -> bool:
 def _samples(page: TiffPage, box: Box, skipped: int) -> Pixels:
     """(rows, columns, samples), as stored."""
     (planes, _, height, width, interleaved), file = page.shaped, page.parent.filehandle
+    if page.is_final and planes == 1 and box.width == width:  # reading whole rows is quicker than mapping them
+        dtype, row = np.dtype(page.dtype).newbyteorder(page.parent.byteorder), width * interleaved
+        start = page.dataoffsets[0] + skipped * page.nbytes + box.top * row * dtype.itemsize
+        if start + box.height * row * dtype.itemsize > file.size:
+            raise ValueError("it ends before its last pixels")
+        file.seek(start)
+        return file.read_array(dtype, box.height * row).reshape(box.height, width, -1)
     samples = np.zeros((box.height, box.width, planes, interleaved), page.dtype)
     if page.is_final:  # uncompressed, perhaps in a single strip
         dtype = samples.dtype.newbyteorder(page.parent.byteorder)
