@@ -77,6 +77,8 @@ def _written(panorama: dict[str, Any], verbose: bool) -> Iterator[str]:
             if pair["dispute"]:
                 yield "Note: the two fits of {a} and {b} disagreed: {dispute}.".format_map(pair)
         yield ", ".join(f"{stage} {seconds} s" for stage, seconds in panorama["seconds"].items())
+    if count := sum(camera.get("placed_by") == "position" for camera in panorama["cameras"]):
+        yield f"Placed by position alone, with nothing matched: {count} of {len(panorama['cameras'])}."
     summary = "Wrote {output}: {width} × {height}, {projection}, from {count} {what}{how}."
     how = ", as an exact mosaic: whole-pixel shifts, and no gain or blend" if panorama.get("exact") else ""
     photos, cameras = len(panorama["photos"]), len(panorama["cameras"])

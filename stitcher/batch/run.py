@@ -21,7 +21,7 @@ from stitcher.io.mask import masked, without_mask
 from stitcher.io.positions import located
 from stitcher.io.stacks import stacked
 from stitcher.model.options import Options
-from stitcher.model.view import View
+from stitcher.model.view import View, inputs_of
 from stitcher.runtime.errors import StitchError
 from stitcher.runtime.workers import Workers
 
@@ -138,7 +138,10 @@ class Batch:
                     for panorama in results[name]["panoramas"]:
                         panorama["state"] = "up to date"
                 elif self.dry_run:
-                    photos, output = [photo.name for photo in group.photos], name + self.outputs.picture.suffix
+                    photos, output = (
+                        [photo.name for photo in inputs_of(group.photos)],
+                        name + self.outputs.picture.suffix,
+                    )
                     results[name]["panoramas"].append({"output": output, "state": "planned", "photos": photos})
                 else:
                     near = [input for entry, input in self._inputs.items() if entry.startswith(name.casefold())]

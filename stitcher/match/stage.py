@@ -30,7 +30,7 @@ _SAMPLES = (6, 30)  # pairs that are asked for a step: at first, and if those le
 _RIVALS = 3  # steps that are tried on the strips
 _SURE, _LIKELY = 25, 6  # evidence, in log odds, that a shift needs anywhere within reach, and where it is expected
 _SPREADS = 4  # median errors of the stage, within which a shift is where it is expected
-_MOST_MISSED = 0.1  # overlaps with detail that do not match, for each that does, in a grid that nothing stated
+_MOST_MISSED = 0.1  # overlaps with detail that do not match, for each that does, where a stage is only presumed
 _STEPS = 3  # of the polish
 _DETAIL = 6  # grey levels of a blurred preview, which its noise does not reach
 _LEAST_BENT = 0.5  # preview pixels by which patches must differ in their shifts, for a pair to be more than a shift
@@ -55,7 +55,8 @@ def match_on_stage(
     if as_stated and as_stated.links:
         return as_stated
     found = [each for layout in layouts if (each := tiles.in_pixels(layout, is_alone=len(layouts) == 1))]
-    return tiles.matched(max(found, key=lambda each: each[0])[1], first.is_guess) if found else as_stated
+    is_doubtful = first.is_guess or not (first.option or all(view.is_measured for view in views.values()))
+    return tiles.matched(max(found, key=lambda each: each[0])[1], is_doubtful) if found else as_stated
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class _Tiles:
         pixels_from_stage = np.linalg.lstsq(_xy(steps), np.array(shifts))[0]
         return support, dict(zip(layout, (_xy(list(layout.values())) @ pixels_from_stage).tolist(), strict=True))
 
-    def matched(self, corners: Mapping[int, complex], is_guess: bool = False) -> ViewGraph | None:
+    def matched(self, corners: Mapping[int, complex], is_doubtful: bool = False) -> ViewGraph | None:
         """From where the tiles are expected, in pixels."""
         keys = self._neighbours(corners)
         steps = np.array([corners[b] - corners[a] for a, b in keys])
@@ -115,7 +116,7 @@ class _Tiles:
             faint = self._each(lambda key: self._near(key, expected[key], reach), sorted(set(keys) - sure.keys()))
             sure |= {key: each for key, each in faint.items() if each.evidence > _LIKELY}
         missed = [key for key in keys if key not in sure and self._has_detail(key, expected[key])]
-        if not keys or len(missed) > len(sure) * (_MOST_MISSED if is_guess else 1):
+        if not keys or len(missed) > len(sure) * (_MOST_MISSED if is_doubtful else 1):
             return None
         sure |= self._each(self._anywhere, missed)  # the stage may have slipped
         pairs = self.workers.map(lambda key: self._pair(key, sure[key].shift), sorted(sure))

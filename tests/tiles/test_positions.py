@@ -29,7 +29,7 @@ def sparse_tiles(corners=TRUE, blank=BLANK):
 
 def check(folder, names, *options, truth=TRUE):
     saved = folder.parent / "found.txt"
-    entry, _ = run(folder, "-o", folder.parent / "out.tif", "--save-positions", saved, *options)
+    entry, said = run(folder, "-o", folder.parent / "out.tif", "--save-positions", saved, *options)
     found = {name: (x, y) for name, x, y in re.findall(r"(.*); ; \((.*), (.*)\)", saved.read_text())}
     corners, matched = np.array([found[name] for name in names], float), np.arange(len(names)) != BLANK
     errors = np.linalg.norm(corners - truth - (corners - truth)[matched].mean(0), axis=1)
@@ -37,6 +37,7 @@ def check(folder, names, *options, truth=TRUE):
     assert [each["photo"] for each in entry["cameras"] if each["placed_by"] == "position"] == [
         str(folder / names[BLANK])
     ]
+    assert "position alone, with nothing matched: 1 of 12" in said
     x, y = np.rint(corners[5]).astype(int)
     shown = tifffile.imread(folder.parent / "out.tif")[y : y + HEIGHT, x : x + WIDTH, 0]
     assert np.array_equal(shown[30:-30, 30:-30], tifffile.imread(folder / names[5])[30:-30, 30:-30])
