@@ -24,14 +24,14 @@ from stitcher.model.graph import ViewGraph
 from stitcher.model.priors import metres
 from stitcher.runtime.arrays import Floats
 
-# Of the diagonal: the least and the most that a link's error counts as, and the step from which it counts at all.
+# Of the diagonal: the floor and the cap on a link's error, and the step below which its photos count as copies.
 _LEAST_ERROR, _MOST_ERROR, _LEAST_STEP = 1.5e-4, 0.3, 0.04
 _LEAST_PIXELS = 0.12
 # Of the diagonal: how well a stage or a motorised head repeats a step, and the error that its optics repeat with it.
 _MACHINE_STEP, _MACHINE_ERROR = 0.008, 0.001
 # For each motion: how often it is met, from a camera that states its focal length and otherwise; and the error, as a
 # share of the diagonal, that is usual for it. A stage or a scanner is exact, and a hand that turns a camera is not.
-_HABITS = {
+_MOTION_PRIORS = {
     Motion.ROTATION: (0.94, 0.55, 0.004),
     Motion.PERSPECTIVE: (0.05, 0.25, 0.001),
     Motion.SIMILARITY: (0.003, 0.03, 0.0005),
@@ -54,14 +54,15 @@ class Clues:
     """What the photos say about the camera before any is fitted."""
 
     for_rotation: float  # log odds
-    relief: float  # of the diagonal: how far the points lie from each pair's own homography
+    off_plane: float  # of the diagonal: how far the points lie from each pair's own homography
     is_machine: bool  # a stage or a motorised head made the steps
 
     @classmethod
     def of(cls, graph: ViewGraph, previews: Mapping[int, Preview]) -> "Clues":
         views = list(graph.views.values())
         layering = np.mean([_layering(previews[view.id].grey) for view in views[:: 1 + len(views) // 8]])
-        odds = np.clip(_LAYERING_WEIGHT * np.log(layering / _EVEN_LAYERING + 1e-3), -2 * _UNUSUAL, 4 * _UNUSUAL)
+        least = min(len(views) + 2, 2 * _UNUSUAL)  # a few views of a room may be even from top to bottom
+        odds = np.clip(_LAYERING_WEIGHT * np.log(layering / _EVEN_LAYERING + 1e-3), -least, 5 * _UNUSUAL)
         odds -= _UNUSUAL * all((view.channels == 1 or view.kind == "tiff") and not view.focal_hint for view in views)
         odds -= 2 * _UNUSUAL * all(view.gimbal and view.gimbal[1] < -80 for view in views)
         steps = np.linalg.norm(np.diff(metres(views), axis=0), axis=1)
@@ -80,7 +81,7 @@ def is_unbeatable(rotation: Fit, clues: Clues) -> bool:
     gain = (
         2
         * _points(rotation.bundle).sum()
-        * np.log(rotation.error / rotation.diagonal / np.hypot(clues.relief, _LEAST_ERROR) + 1e-9)
+        * np.log(rotation.error / rotation.diagonal / np.hypot(clues.off_plane, _LEAST_ERROR) + 1e-9)
     )
     handicap = (
         clues.for_rotation + _UNUSUAL * (rotation.kit.hinted[0] - 1) + _SWEEP_COST * (len(rotation.kit.photos) - 1)
@@ -100,7 +101,7 @@ def likeliest(fits: Sequence[Fit], clues: Clues) -> Fit:
 def cost(fit: Fit, clues: Clues, least: float = _LEAST_ERROR) -> float:
     bundle, near, views = fit.bundle, fit.bundle.only(fit.within_reach), fit.kit.photos
     has_exif = any(view.focal_hint for view in views)
-    *shares, usual_error = _HABITS[bundle.motion]
+    *shares, usual_error = _MOTION_PRIORS[bundle.motion]
     if bundle.motion is Motion.ROTATION and not fit.kit.hinted[0]:  # a long lens is used on far things
         usual_error *= min(1, USUAL_FOCAL * fit.diagonal / fit.state.lenses[0].focal)
     rarity = _surprise((fit.error / fit.diagonal / usual_error) ** 2) - np.log(shares[not has_exif])
@@ -110,7 +111,9 @@ def cost(fit: Fit, clues: Clues, least: float = _LEAST_ERROR) -> float:
     if bundle.motion is Motion.PERSPECTIVE:
         rarity += _SWEEP_COST * _swept_share(near, fit.state) * np.sqrt(len(views) - 1)
     else:  # parallax leaves some relief; an error that each pair's own plane explains wholly is a flat subject's
-        explained = np.hypot(fit.error / fit.diagonal, _MACHINE_ERROR / 2) / np.hypot(clues.relief, _MACHINE_ERROR / 3)
+        explained = np.hypot(fit.error / fit.diagonal, _MACHINE_ERROR / 2) / np.hypot(
+            clues.off_plane, _MACHINE_ERROR / 3
+        )
         rarity += max(0, _points(bundle).max() - 3) * max(0, np.log(explained)) ** 2
     parameters = price(near, fit.state, *near.jacobian(fit.state), fit.lens_terms, least)
     return misfit(bundle, fit.errors, least) + parameters + float(rarity)

@@ -17,7 +17,7 @@ _ROUGH_POINTS, _MOST_ROUGH_POINTS = 60, 800  # for each link, and in all
 _FINE_POINTS = 5000
 _PARALLAX = 0.003  # of the diagonal: from here on, a turning camera's error is mostly parallax
 _TOLERANCE = 0.005  # share of the cost; a step that gains less is the last
-_REACH = 0.15  # of the diagonal
+REACH = 0.15  # of the diagonal; cameras that miss a link by more do not explain it
 _WIDEST_NOISE = 0.05  # of the diagonal: wide enough that the last link of a ring pulls it shut
 _LEAST_NOISE = 0.05  # pixels
 _NOISE_PER_ERROR = 2.5  # Cauchy's scale, in median errors
@@ -44,7 +44,7 @@ class Fit:
     @property
     def within_reach(self) -> Mask:
         """The links that the cameras come near. The others have no say, or they could bend a true chain to fit."""
-        return self.link_errors <= max(_REACH * self.diagonal, self.link_errors.min())
+        return self.link_errors <= max(REACH * self.diagonal, self.link_errors.min())
 
     @property
     def error(self) -> float:

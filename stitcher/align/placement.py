@@ -89,8 +89,9 @@ def _by_gps(views: Sequence[View], cameras: Mapping[int, Camera]) -> list[Camera
     if not _holds(expected[known] - fitted, usual, _SENSOR_ERROR):
         return None
     found, placed = [], [view for view in views if view.id in cameras]
+    ids = np.array([view.id for view in placed])
     for view, place in zip(views, expected, strict=True):
-        nearest = min(placed, key=lambda other: abs(other.id - view.id))
+        nearest = placed[np.abs(ids - view.id).argmin()]
         turn = np.radians(view.gimbal[0] - nearest.gimbal[0]) if view.gimbal and nearest.gimbal else 0
         camera = cameras[nearest.id]
         rotation = rotation_about(np.array([0, 0, -turn])) @ camera.rotation
@@ -106,9 +107,9 @@ def _by_corners(
     """For tiles on a stage that shifts do not fit. Each takes its step from the nearest that matches placed."""
     if not corners:
         return None
-    found = []
+    found, ids, places = [], list(cameras), np.array([corners[photo] for photo in cameras])
     for view in views:
-        nearest = min(cameras, key=lambda other: abs(corners[other] - corners[view.id]))
+        nearest = ids[np.abs(places - corners[view.id]).argmin()]
         camera, step = cameras[nearest], corners[view.id] - corners[nearest]
         move = np.array([step.real, step.imag, 0]) @ camera.rotation / camera.resolution
         found.append(replace(camera, position=camera.position + move * (1, 1, 0)))

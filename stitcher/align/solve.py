@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from stitcher.align.clouds import without_clouds
-from stitcher.align.fit import Fit
+from stitcher.align.fit import REACH, Fit
 from stitcher.align.level import levelled, squared
 from stitcher.align.motion import best_motion, with_best_lens
 from stitcher.align.omissions import no_motion
@@ -16,7 +16,7 @@ from stitcher.align.overlaps import beyond, contradicts, guess_of, overlapping
 from stitcher.align.placement import by_position
 from stitcher.geometry.camera import Camera
 from stitcher.image.lines import Lines, straight_lines
-from stitcher.model.alignment import Alignment, Guess, Key, Preview, Rejection
+from stitcher.model.alignment import Alignment, Guess, Key, Pair, Preview, Rejection
 from stitcher.model.graph import ViewGraph, components, first_of_each
 from stitcher.model.options import Options
 from stitcher.runtime.workers import Workers
@@ -116,6 +116,13 @@ def _doubts(graph: ViewGraph, previews: Mapping[int, Preview], fit: Fit, cameras
     def named(key: Key) -> str:
         return " and ".join(view.name for view in sorted(map(graph.views.__getitem__, key), key=lambda v: v.index))
 
+    def is_about_right(pair: Pair | None) -> bool:
+        """A raised roof puts the points of a true pair well off."""
+        if not pair or not len(points := pair.points):
+            return False
+        errors = np.linalg.norm(guess_of(cameras, pair.key)(points.in_a) - points.in_b, axis=1)
+        return bool(np.median(errors) < REACH * fit.diagonal)
+
     worst = int(fit.link_errors.argmax())
     if np.median(fit.link_errors) > _FALSE_ERROR * fit.diagonal:
         yield (
@@ -123,7 +130,8 @@ def _doubts(graph: ViewGraph, previews: Mapping[int, Preview], fit: Fit, cameras
             "Turn the camera on one spot, or keep farther from near things."
         )
     unlinked = beyond(graph, overlapping(cameras, least=1 / 3), 2 * _NEAR_HOPS)
-    if clash := next((key for key in unlinked if contradicts(previews, cameras, key)), None):
+    unmatched = (key for key in unlinked if not is_about_right(graph.pairs.get(key)))
+    if clash := next((key for key in unmatched if contradicts(previews, cameras, key)), None):
         yield (
             f"{named(clash)} are placed on top of each other, but show different things. "
             "Look there; leave out the one that does not belong, or add a photo between them."

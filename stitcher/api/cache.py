@@ -6,7 +6,7 @@ import pickle
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import IO, Any, cast
@@ -54,6 +54,11 @@ class ImageCache:
         self._kept: dict[int, Raster] = {}
         self._previews: dict[int, Preview] = {}
         self._spill_file = SpillFile()
+
+    def among(self, ids: Iterable[int]) -> "ImageCache":
+        """This cache; or a new one if the other photos had a say in its format."""
+        photos = [self.photos[id] for id in ids]
+        return self if common_format(photos) == self.format else ImageCache(photos, self._most_rendered / 1e6)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_previews", "_spill_file")}

@@ -51,7 +51,7 @@ def _are_identical(shifted: Alignment, cache: ImageCache) -> bool:
     """As the overlaps of screenshots are."""
     links: Sequence[Pair] = shifted.links
     changed = detailed = 0
-    for link in links[:: -(-len(links) // _JUDGED)]:
+    for link in links[:: 1 + len(links) // _JUDGED]:
         a, b = cache.photos[link.a], cache.photos[link.b]
         x, y = np.rint(shifted.corner(link.b) - shifted.corner(link.a)).astype(int).tolist()
         if not (shared := a.box & b.box.moved(x, y)).area:

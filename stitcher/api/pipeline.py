@@ -150,7 +150,7 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
             return _lone(stack, survey, options, workers)
         raise omissions.no_panorama(graph, previews)
     with stopwatch.stage("pairs"):
-        group = survey.matcher.alone(graph, graph.panoramas[0])
+        group = survey.matcher.without_strays(graph, graph.panoramas[0])
         group = replace(group, views={**group.views, **placement.spares(graph, graph.groups[0])})
     with stopwatch.stage("cameras"):
         alignment = stage.on_stage(group, options) if group.corners else None
@@ -161,12 +161,13 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
     )
     on_survey(replace(survey, graph=(graph := graph.with_pairs(group.pairs.values()))))
     with stopwatch.stage("seams"):
-        alignment, composed, notes = _composed(alignment, survey.cache, options, workers)
+        cache = survey.cache.among(alignment.cameras)
+        alignment, composed, notes = _composed(alignment, cache, options, workers)
     if (stated := group.views[min(group.views)].stage) and stated.option and not group.corners:
         notes.append(f"The tiles do not fit {stated.option}, and were matched without it. Check it against them.")
     omitted = omissions.left_out(graph, previews, alignment.cameras)
-    inputs = _paths(options.mask, options.positions)
-    return panorama.Panorama(survey.cache, alignment, composed, omitted, workers, stopwatch, inputs, notes)
+    inputs = [*_paths(options.mask, options.positions), *(each.photo.path for each in omitted if each.photo.path)]
+    return panorama.Panorama(cache, alignment, composed, omitted, workers, stopwatch, inputs, notes)
 
 
 def _with_stacks_fused(survey: Survey, options: Options, workers: Workers) -> Survey:

@@ -80,7 +80,7 @@ class SortingJob:
                 taken = {photo: view for photo, view in spares(graph, group).items() if photo not in placed}
                 placed.update(taken)
                 with stopwatch.stage("pairs"):
-                    own = matcher.alone(graph, group)
+                    own = matcher.without_strays(graph, group)
                 self.store.put("graph", min([*group, *taken]), replace(own, views={**own.views, **taken}))
                 groups.append(sorted([*members, *(views[photo] for photo in taken)], key=lambda view: view.index))
         shares = [

@@ -56,7 +56,8 @@ class StitchingJob:
                 return result
             written += filter(None, (outputs.picture, outputs.report))
             # Cameras may show that a link was false, and so that the group is two panoramas after all.
-            rest = [each.photo for each in panorama.omitted]
+            omitted = {each.photo.index for each in panorama.omitted}
+            rest = [photo for photo in ranked if photo.inputs[0].index in omitted]
             if len(rest) < 2 or not (survey := self._survey(rest, workers)).graph.links:
                 break
         result["left_out"] = [omission(each.photo.name, each.reason) for each in panorama.left_out]

@@ -25,6 +25,7 @@ from stitcher.match.weak_links import without_weak_links
 from stitcher.model.alignment import Guess, Key, Matches, Pair, Preview, Rejection
 from stitcher.model.graph import ViewGraph, consecutive, first_of_each
 from stitcher.model.options import Options
+from stitcher.model.priors import gimbal_rotations
 from stitcher.model.view import View
 from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Floats
@@ -37,6 +38,7 @@ else:
 
 _FOCALS = (0.5, 0.75, 1.2, 30)  # diagonals, for a lens that EXIF does not name; the last is as good as a slide
 _SAME_STEP = 0.05  # of the diagonal: by how much the steps of one sweep differ
+_MOST_KEPT = 512  # photos whose thorough features stay in memory, at 0.3 MB each
 
 Attempt = Callable[[ViewGraph, Sequence[Key]], Iterable[Pair | None]]
 
@@ -86,12 +88,12 @@ class Matcher:
             graph = _escalated(graph, self._correlated, lambda graph: candidates.tile_pairs(graph, pools), correlated)
         return without_weak_links(graph, self._previews)
 
-    def alone(self, graph: ViewGraph, group: Sequence[int]) -> ViewGraph:
+    def without_strays(self, graph: ViewGraph, group: Sequence[int]) -> ViewGraph:
         """The graph that a group would have without the other photos, unless it would then fall apart."""
-        if len(group) == len(graph.views) or graph.is_settled:
+        if len(group) == len(graph.views) or graph.is_free_of_strays:
             return graph.among(group)
         own = self.match(group)
-        return replace(own if len(own.groups) == 1 else graph.among(group), is_settled=True)
+        return replace(own if len(own.groups) == 1 else graph.among(group), is_free_of_strays=True)
 
     def confirm(self, graph: ViewGraph, guesses: Mapping[Key, Guess]) -> ViewGraph:
         """With those of these pairs whose photos agree where the guess says."""
@@ -138,6 +140,8 @@ class Matcher:
         return pair if unique.sum() > FEWEST_POINTS + len(unique) / 3 else against_rivals(a, b, pair, seed)
 
     def _rematched(self, graph: ViewGraph, keys: Sequence[Key]) -> list[Pair]:
+        if len(keys) > _MOST_KEPT // 2:
+            return self._rematched(graph, keys[: len(keys) // 2]) + self._rematched(graph, keys[len(keys) // 2 :])
         thorough = self._thorough_features(chain(*keys))
 
         def rematched(key: Key) -> Pair:
@@ -156,7 +160,7 @@ class Matcher:
                 for step in usual:
                     if pair := pair_from_guess(*self._both(key), homography_guess(step), "correlation", seed):
                         return pair
-            return pair_from_correlation(*self._both(key), usual, seed)
+            return pair_from_correlation(*self._both(key), _by_gimbals(graph.views[key[0]], graph.views[key[1]]) or usual, seed)
 
         return self._workers.map(correlated, keys, "Correlating")
 
@@ -167,6 +171,8 @@ class Matcher:
             return detect(self._previews[photo].grey, effort=THOROUGH)
 
         wanted = set(photos)
+        if len(wanted | self._thorough.keys()) > _MOST_KEPT:
+            self._thorough = {photo: self._thorough[photo] for photo in wanted & self._thorough.keys()}
         fresh = sorted(wanted - self._thorough.keys())
         self._thorough.update(zip(fresh, self._workers.map(detected, fresh, "Looking harder"), strict=True))
         return {photo: self._thorough[photo] for photo in wanted}
@@ -211,6 +217,14 @@ def _usual_steps(graph: ViewGraph) -> list[Floats]:
         else []
     )
     return [links[first].b_from_a, *across]
+
+
+def _by_gimbals(a: View, b: View) -> list[Floats]:
+    """The b_from_a that their angles give, if both have them. A drone's move adds a shift."""
+    if not (a.gimbal and b.gimbal):
+        return []
+    (of_a, of_b), (lens_a, lens_b) = gimbal_rotations([a, b]), _likely_lenses(a, b)[0]
+    return [lens_b.matrix @ of_b @ of_a.T @ np.linalg.inv(lens_a.matrix)]
 
 
 def _likely_lenses(a: View, b: View) -> list[tuple[Lens, Lens]]:

@@ -122,7 +122,10 @@ class _Tiles:
         pairs = self.workers.map(lambda key: self._pair(key, sure[key].shift), sorted(sure))
         mosaic = components(self.views, [Pair(*key) for key in keys])[0]
         return ViewGraph(
-            self.views, {pair.key: pair for pair in pairs}, corners={id: corners[id] for id in mosaic}, is_settled=True
+            self.views,
+            {pair.key: pair for pair in pairs},
+            corners={id: corners[id] for id in mosaic},
+            is_free_of_strays=True,
         )
 
     def _some(self, keys: Sequence[Key], count: int) -> list[Key]:

@@ -24,7 +24,7 @@ class ViewGraph:
     views: Mapping[int, View]
     pairs: Mapping[Key, Pair]  # all that were compared, the rejected ones included
     lenses: Mapping[int, Lens] = field(default_factory=dict)  # of fisheyes, which are known before matching
-    is_settled: bool = False  # its largest group was matched with no other photo at hand
+    is_free_of_strays: bool = False  # its largest group was matched with no other photo at hand
     corners: Mapping[int, complex] = field(default_factory=dict)  # in pixels, of the tiles that a stage holds together
 
     @cached_property

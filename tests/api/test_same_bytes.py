@@ -36,6 +36,11 @@ def test_order_strays_and_a_batch_change_nothing(tmp_path, photos, options):
     assert len({path.read_bytes() for path in (written, *tmp_path.glob("*.jpg"))}) == 1
 
 
+def test_a_stray_has_no_say_in_the_format():
+    grey, stray = [pixels[..., 1].copy() for pixels in row(0)], row(1, 1)[0] * np.uint16(257)
+    assert np.array_equal(stitcher.stitch([*grey, stray]).to_array(), stitcher.stitch(grey).to_array())
+
+
 def test_the_graph_and_the_alignment_pickle_and_no_stage_changes_them(photos):
     survey = pipeline.survey(open_views(photos), Options(), Workers())
     before = pickle.dumps(dict(survey.graph.pairs))

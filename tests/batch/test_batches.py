@@ -184,7 +184,7 @@ def test_a_group_that_the_cameras_split_gives_both_panoramas(card, monkeypatch):
             vars(graph)["groups"] = [sorted(photos)]
             return graph
 
-        def alone(self, graph, group):
+        def without_strays(self, graph, group):
             return replace(graph)
 
     monkeypatch.setattr(grouping, "Matcher", OneGroup)
