@@ -25,6 +25,10 @@ def beyond(graph: ViewGraph, keys: Sequence[Key], hops: int) -> list[Key]:
     return [(a, b) for a, b in keys if b not in near[a]]
 
 
+def is_plain(preview: Preview) -> bool:
+    return bool(coarse_overlap(preview.grey, preview.grey, lambda points: points)[0].std() < _PLAIN)
+
+
 def contradicts(previews: Mapping[int, Preview], cameras: Mapping[int, Camera], key: Key) -> bool:
     """Whether the photos clearly show other things where the cameras say that they overlap."""
     details, levels = coarse_overlap(previews[key[0]].grey, previews[key[1]].grey, guess_of(cameras, key))

@@ -8,7 +8,7 @@ import numpy as np
 
 from stitcher.align.evidence import is_regular
 from stitcher.align.lenses import kind
-from stitcher.align.overlaps import contradicts, overlapping
+from stitcher.align.overlaps import contradicts, is_plain, overlapping
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.geometry.rotation import best_rotation, rotation_about
 from stitcher.model.alignment import Preview
@@ -24,8 +24,8 @@ _PATTERN_ERROR, _SENSOR_ERROR = 0.02, 0.08
 Prior = Callable[[Sequence[View], Mapping[int, Camera]], list[Camera] | None]
 
 
-def spares(graph: ViewGraph, group: Sequence[int]) -> dict[int, View]:
-    """The unlinked photos that a prior might place in a group: those shot along with it, by the same camera."""
+def spares(graph: ViewGraph, group: Sequence[int], previews: Mapping[int, Preview]) -> dict[int, View]:
+    """The unlinked photos that a prior might place in a group: plain ones shot along with it, by the same camera."""
     alone = {each[0] for each in graph.groups if len(each) == 1}
     usual, order, found = graph.views[group[len(group) // 2]], sorted(graph.views), {}
     if (
@@ -40,7 +40,7 @@ def spares(graph: ViewGraph, group: Sequence[int]) -> dict[int, View]:
             is_along = photo in members or (is_along and photo in alone and kind(graph.views[photo]) == kind(usual))
             if is_along and photo in alone:
                 found[photo] = graph.views[photo]
-    return found
+    return {photo: view for photo, view in found.items() if view.gimbal or is_plain(previews[photo])}
 
 
 def by_position(

@@ -56,9 +56,9 @@ class ImageCache:
         self._spill_file = SpillFile()
 
     def among(self, ids: Iterable[int]) -> "ImageCache":
-        """This cache; or a new one if the other photos had a say in its format."""
-        photos = [self.photos[id] for id in ids]
-        return self if common_format(photos) == self.format else ImageCache(photos, self._most_rendered / 1e6)
+        """This cache; or a new one if the other photos had a say in its format, or in what it keeps."""
+        own = ImageCache([self.photos[id] for id in ids], self._most_rendered / 1e6)
+        return self if (own.format, own._keeps) == (self.format, self._keeps) else own
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_previews", "_spill_file")}
@@ -104,13 +104,13 @@ class ImageCache:
         self._kept.clear()
 
     def read(self, photo: View, shrink: int, box: Box) -> Raster:
-        """The same pixels, whether or not there was room to keep the photo."""
+        """The same pixels, whether the photo's preview was made here or adopted."""
         first = self._first_shrink(photo)
-        if first > shrink or not self._serves_rendering(first):
+        if not (self._keeps and first <= shrink and self._serves_rendering(first)):
             return read_raster(photo, self.format, shrink, box)
-        box = box.reduced(shrink).enlarged(shrink) & photo.box
-        raster = self._kept.get(photo.id) or read_raster(photo, self.format, first, box)
-        return reduced(raster.cropped(box), shrink / first)
+        if photo.id not in self._kept:
+            self._kept[photo.id] = read_raster(photo, self.format, first)
+        return reduced(self._kept[photo.id], shrink / first)
 
     def _serves_rendering(self, first_shrink: float) -> bool:
         return first_shrink == 1 or self._most_rendered < len(self.photos) * _MOST_GREY_PIXELS

@@ -151,7 +151,7 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
         raise omissions.no_panorama(graph, previews)
     with stopwatch.stage("pairs"):
         group = survey.matcher.without_strays(graph, graph.panoramas[0])
-        group = replace(group, views={**group.views, **placement.spares(graph, graph.groups[0])})
+        group = replace(group, views={**group.views, **placement.spares(graph, graph.groups[0], previews)})
     with stopwatch.stage("cameras"):
         alignment = stage.on_stage(group, options) if group.corners else None
         if alignment is None:

@@ -77,7 +77,7 @@ class SortingJob:
                     same = others[0] if view is first else first
                     left_out[view.index] = omission(view.name, f"repeats the view of {same.name}")
             else:
-                taken = {photo: view for photo, view in spares(graph, group).items() if photo not in placed}
+                taken = {photo: view for photo, view in spares(graph, group, previews).items() if photo not in placed}
                 placed.update(taken)
                 with stopwatch.stage("pairs"):
                     own = matcher.without_strays(graph, group)

@@ -92,7 +92,7 @@ class StitchingJob:
         return replace(self.outputs, picture=folder / (name + self.outputs.picture.suffix), report=report)
 
     def _survey(self, photos: Sequence[View], workers: Workers, graph: ViewGraph | None = None) -> Survey:
-        cache, stopwatch = ImageCache(photos, self.options.max_megapixels, keep=False), Stopwatch()
+        cache, stopwatch = ImageCache(photos, self.options.max_megapixels), Stopwatch()
         stopwatch.seconds.update(self.group.seconds)
         for photo in photos:  # a stored preview is in the photo's own format, which may not be the job's
             if self.store.get("format", photo.id) == cache.format:

@@ -25,17 +25,6 @@ class Raster:
         """Photo coordinates (..., 2) as coordinates in `pixels`."""
         return shifted(points * (1 / self.step), -self.origin[0] / self.step, -self.origin[1] / self.step)
 
-    def cropped(self, box: Box) -> "Raster":
-        """The pixels that a box of the photo touches, without a copy."""
-        corners = np.floor(
-            self.from_photo(np.array([[box.left, box.top], [box.right - 1, box.bottom - 1]], float)) + 0.5
-        )
-        part = Box(*np.add(corners, [[0], [1]]).astype(int).ravel().tolist()) & self.box
-        x, y = self.to_photo(np.array(part[:2])).tolist()
-        return Raster(
-            self.pixels[part.slices], self.step, (x, y), None if self.opaque is None else self.opaque[part.slices]
-        )
-
     def to_photo(self, points: Floats) -> Floats:
         return np.asarray(points.astype(float) * self.step + self.origin)
 

@@ -160,7 +160,9 @@ class Matcher:
                 for step in usual:
                     if pair := pair_from_guess(*self._both(key), homography_guess(step), "correlation", seed):
                         return pair
-            return pair_from_correlation(*self._both(key), _by_gimbals(graph.views[key[0]], graph.views[key[1]]) or usual, seed)
+            return pair_from_correlation(
+                *self._both(key), _by_gimbals(graph.views[key[0]], graph.views[key[1]]) or usual, seed
+            )
 
         return self._workers.map(correlated, keys, "Correlating")
 

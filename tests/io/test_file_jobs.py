@@ -79,9 +79,11 @@ def test_each_kind_of_file_gives_the_clean_panorama(tmp_path, pair, clean, name)
     assert mismatch(stitcher.stitch([pair[0], tmp_path / name]).to_array(), clean) < tolerance
 
 
-def test_grey_stays_grey(tmp_path, pair, clean):
-    stitcher.stitch([cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in pair]).save(tmp_path / "a.jpg")
-    assert mismatch(pixels_of(tmp_path / "a.jpg"), cv2.cvtColor(clean, cv2.COLOR_RGB2GRAY)) < 3
+def test_grey_stays_grey(tmp_path, pair):
+    """With no fill, since sky is found by its colour."""
+    stitcher.stitch([cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in pair], fill=False).save(tmp_path / "a.jpg")
+    in_colour = stitcher.stitch(pair, fill=False).to_array()
+    assert mismatch(pixels_of(tmp_path / "a.jpg"), cv2.cvtColor(in_colour, cv2.COLOR_RGB2GRAY)) < 3
 
 
 @pytest.mark.parametrize("spare_bits", [0, 4])
