@@ -17,7 +17,8 @@ _SOFT = 6  # grey levels of the Laplacian; a white building has more
 def without_clouds(link: Pair, a: Preview) -> Pair:
     """The link with only its points on the ground, if those that look like sky move another way."""
     points, colour = link.points, a.colour
-    if colour.pixels.shape[2:] != (3,):
+    together = np.sort(transfer_errors(link.b_from_a, points.in_a, points.in_b))[len(points) * 4 // 5]
+    if together < a.grey.step or colour.pixels.shape[2:] != (3,):
         return link
     red, _, blue = values_at(colour, points.in_a).astype(int).T
     is_sky = (blue >= red) & (blue > _DARKEST_SKY)
@@ -27,7 +28,6 @@ def without_clouds(link: Pair, a: Preview) -> Pair:
     sky, ground = points[is_sky], points[~is_sky]
     if min(len(sky), len(ground)) < _FEWEST:
         return link
-    together = np.percentile(transfer_errors(link.b_from_a, points.in_a, points.in_b), 80)
     if together < 2 * max(_own_error(sky), _own_error(ground)):
         return link
     sharpness = cv2.blur(cv2.convertScaleAbs(cv2.Laplacian(a.grey.pixels, cv2.CV_16S)), (15, 15))

@@ -14,7 +14,7 @@ from stitcher.geometry.camera import Motion
 from stitcher.model.alignment import Pair, Preview
 from stitcher.model.graph import Tree, ViewGraph, hops_from, neighbours
 
-_MOST_JUDGED = 16  # photos; among more, a part of them tells a rotation from a flat subject
+_MOST_JUDGED = 16  # photos; among many more, such a part of them tells a rotation from a flat subject
 _LONG_FOCAL = 1.5  # diagonals; from here on, pincushion distortion passes for a shorter lens
 _LENS_LADDER: tuple[tuple[int, ...], ...] = ((FOCAL,), (FOCAL, B), (FOCAL, B, A), (FOCAL, B, A, C))
 
@@ -22,7 +22,7 @@ _LENS_LADDER: tuple[tuple[int, ...], ...] = ((FOCAL,), (FOCAL, B), (FOCAL, B, A)
 def best_motion(graph: ViewGraph, previews: Mapping[int, Preview], mode: str) -> Fit:
     """For a connected graph."""
     motions = [each for each in Motion if ("rotation" if graph.lenses else mode) in ("auto", each.mode)]
-    if len(graph.views) > _MOST_JUDGED and len(motions) > 1:
+    if len(graph.views) > 1.5 * _MOST_JUDGED and len(motions) > 1:
         linked = neighbours(graph.links)
         photos = list(hops_from(max(linked, key=lambda photo: len(linked[photo])), linked))[:_MOST_JUDGED]
         part = best_motion(graph.among(photos), previews, mode)
