@@ -79,8 +79,8 @@ _GROUPS = {
     ],
     "Alignment": [
         _option("--mode", "A turning camera, or a flat subject.", click.Choice(MODES)),
-        _option("--lens", "A fisheye needs --fov too.", click.Choice(LENSES)),
-        _option("--fov", "The angle across an upright photo's width.", float, "DEGREES"),
+        _option("--lens", "The kind of lens, if the photos do not tell.", click.Choice(LENSES)),
+        _option("--fov", "A hint: the angle across an upright photo's width.", float, "DEGREES"),
         _option("--grid", "The tiles, in natural order, form this grid.", str, "COLUMNSxROWS"),
         _option("--positions", "Rough positions of the tiles, as Fiji's TileConfiguration.txt.", _ANY_PATH, "FILE"),
         _option("--mask", "Ignore, in every photo, where this picture is black or transparent.", _ANY_PATH, "FILE"),

@@ -90,7 +90,7 @@ def test_a_failure_is_one_line_and_changes_no_file(arguments, words):
         "--jobs 0",
         "--max-error -1",
         "--max-error nan",
-        "--lens fisheye",
+        "--lens rectilinear --fov 180",
         "--dry-run",
         "--batch --layers x",
         "--lens fisheye --fov 180 --mode flat",

@@ -46,7 +46,8 @@ _TAILS = 4  # degrees of freedom
 _EVEN_LAYERING, _LAYERING_WEIGHT = 0.42, 11
 _SWEEP_COST = 8  # of cameras that sweep over a flat subject wholly by tilting
 _GPS_WANDER = 3  # metres between two shots from one spot
-_UNUSUAL = 3  # the cost of a wrong EXIF focal length, or of zooming between shots: each happens once in twenty
+_FISHEYE_FOCAL = 0.32  # diagonals: 180° from corner to corner
+_UNUSUAL = 3  # the cost of a wrong EXIF focal length, a fisheye, or zooming between shots: each happens once in twenty
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,7 @@ def cost(fit: Fit, clues: Clues, least: float = _LEAST_ERROR) -> float:
     rarity = _surprise((fit.error / fit.diagonal / usual_error) ** 2) - np.log(shares[not has_exif])
     if bundle.motion is Motion.ROTATION:
         rarity += _UNUSUAL * (has_exif and not bundle.hinted.any()) - clues.for_rotation
+        rarity += _UNUSUAL * fit.state.lenses[0].fisheye
         rarity += _UNUSUAL * (len(fit.state.lenses) > len(set(map(kind, views))))
     if bundle.motion is Motion.PERSPECTIVE:
         rarity += _SWEEP_COST * _swept_share(near, fit.state) * np.sqrt(len(views) - 1)
@@ -185,9 +187,10 @@ def _prior(bundle: Bundle, state: BundleState) -> tuple[Floats, Floats]:
     lenses, terms = np.tile(LENS_SIGMA, (len(state.lenses), 1)), np.array([lens.terms for lens in state.lenses])
     for k, (lens, expected) in enumerate(zip(state.lenses, bundle.expected, strict=True)):
         lenses[k, FOCAL] = HINTED_FOCAL_SIGMA if bundle.hinted[k] else FOCAL_SIGMA
-        terms[k, FOCAL] = np.log(lens.focal / (expected.focal if bundle.hinted[k] else USUAL_FOCAL * lens.diagonal))
+        usual = (_FISHEYE_FOCAL if lens.fisheye else USUAL_FOCAL) * lens.diagonal
+        terms[k, FOCAL] = np.log(lens.focal / (expected.focal if bundle.hinted[k] else usual))
         lenses[k, SHIFT_X:] *= lens.diagonal
-        terms[k, SHIFT_X:] -= expected.terms[SHIFT_X:]
+        terms[k, FOCAL + 1 :] -= expected.terms[FOCAL + 1 :]
     return np.vstack([poses, lenses]).ravel(), np.vstack([offsets, terms]).ravel()
 
 

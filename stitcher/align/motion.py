@@ -23,14 +23,25 @@ def best_motion(graph: ViewGraph, previews: Mapping[int, Preview], mode: str) ->
     """For a connected graph."""
     motions = [each for each in Motion if ("rotation" if graph.lenses else mode) in ("auto", each.mode)]
     if len(graph.views) > 1.5 * _MOST_JUDGED and len(motions) > 1:
-        linked = neighbours(graph.links)
-        photos = list(hops_from(max(linked, key=lambda photo: len(linked[photo])), linked))[:_MOST_JUDGED]
-        part = best_motion(graph.among(photos), previews, mode)
+        part = best_motion(_core(graph), previews, mode)
         whole = _likeliest(graph, previews, [part.bundle.motion])
         if not part.bundle.motion.is_flat or whole.link_errors.max() < 4 * part.link_errors.max():
             return whole
         motions = [each for each in motions if each.is_flat]
     return _likeliest(graph, previews, motions)
+
+
+def is_fisheye(graph: ViewGraph, previews: Mapping[int, Preview], mode: str) -> bool:
+    """Whether the graph's fisheye lenses explain its links better than an ordinary lens does, in any motion."""
+    core = _core(graph.among(graph.groups[0]))
+    fits = [best_motion(each, previews, mode) for each in (replace(core, lenses={}), core)]
+    return evidence.likeliest(fits, evidence.Clues.of(core, previews)) is fits[1]
+
+
+def _core(graph: ViewGraph) -> ViewGraph:
+    """Enough photos to judge by, around the one with the most links."""
+    linked = neighbours(graph.links)
+    return graph.among(list(hops_from(max(linked, key=lambda photo: len(linked[photo])), linked))[:_MOST_JUDGED])
 
 
 def _likeliest(graph: ViewGraph, previews: Mapping[int, Preview], motions: Sequence[Motion]) -> Fit:

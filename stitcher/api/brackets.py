@@ -105,7 +105,7 @@ def unstacked(alignment: Alignment, plan: Plan) -> tuple[Alignment, Plan]:
 
 def alone(view: View, options: Options) -> tuple[Alignment, Canvas | None]:
     """The camera of a single stack; and the canvas of its own pixels, unless the options ask for another."""
-    is_fisheye, half = options.lens == "fisheye", math.radians(options.fov or 0) / 2
+    is_fisheye, half = options.is_fisheye, math.radians(options.fov or 0) / 2
     focal = view.width / 2 / (half if is_fisheye else math.tan(half)) if half else view.focal_hint or view.diagonal
     lens = Lens(view.width, view.height, focal, fisheye=is_fisheye and not _is_as_shot(options))
     alignment = Alignment(Motion.ROTATION, {view.id: Camera(lens)}, [])

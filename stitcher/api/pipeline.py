@@ -29,7 +29,7 @@ from stitcher.runtime.workers import Workers, usable_cores
 
 if TYPE_CHECKING:
     from stitcher.align import omissions, placement, solve, stage
-    from stitcher.api import brackets, exactness, panorama, projects, video
+    from stitcher.api import brackets, exactness, fisheye, panorama, projects, video
     from stitcher.api.panorama import Panorama
     from stitcher.compose import plan
     from stitcher.geometry.canvas import Canvas
@@ -42,7 +42,7 @@ else:
     panorama, projects = lazy.module("stitcher.api.panorama"), lazy.module("stitcher.api.projects")
     brackets, stacks = lazy.module("stitcher.api.brackets"), lazy.module("stitcher.match.stacks")
     exactness, stage = lazy.module("stitcher.api.exactness"), lazy.module("stitcher.align.stage")
-    video = lazy.module("stitcher.api.video")
+    video, fisheye = lazy.module("stitcher.api.video"), lazy.module("stitcher.api.fisheye")
     plan, matcher = lazy.module("stitcher.compose.plan"), lazy.module("stitcher.match.matcher")
 
 
@@ -130,11 +130,11 @@ def _surveyed(photos: Sequence[View], options: Options, workers: Workers, stopwa
 
     features = _OnDemand(lambda id: study(cache.photos[id]))
     with stopwatch.stage("features"), workers.started(read, photos, "Reading") as studied:
-        lazy.load(matcher, solve, plan, panorama, lazy.module("numpy.ma"))  # which the first np.median would import
+        lazy.load(fisheye, solve, plan, panorama, lazy.module("numpy.ma"))  # which the first np.median would import
         studied()
     with stopwatch.stage("pairs"):
         finder = matcher.Matcher(cache.previews, features, options, workers)
-        return Survey(cache, finder, finder.match(cache.photos), stopwatch)
+        return Survey(cache, finder, fisheye.matched(cache.photos, finder, cache.previews, options), stopwatch)
 
 
 def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Callable[[Survey], None]) -> Panorama:

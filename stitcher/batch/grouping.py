@@ -8,6 +8,7 @@ import numpy as np
 from stitcher.align.omissions import why_alone
 from stitcher.align.placement import spares
 from stitcher.api.cache import ImageCache
+from stitcher.api.fisheye import matched
 from stitcher.api.results import Entry, omission, unreadable
 from stitcher.batch.store import DiskStore
 from stitcher.image import grid
@@ -59,7 +60,7 @@ class SortingJob:
         previews = self.store.mapping("preview", photos)
         with stopwatch.stage("pairs"):
             matcher = Matcher(previews, self.store.mapping("features", photos), self.options, workers)
-            graph = with_repeats(matcher.match(photos), previews, matcher)
+            graph = with_repeats(matched(photos, matcher, previews, self.options), previews, matcher)
         tried, placed = neighbours(graph.pairs.values()), set[int]()
         for group in graph.panoramas:
             first, *others = members = sorted((views[photo] for photo in group), key=lambda view: view.index)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stitcher.api.cache import ImageCache
+from stitcher.api.fisheye import matched
 from stitcher.api.job import Outputs, check_outputs, deliver, side_inputs
 from stitcher.api.panorama import Panorama
 from stitcher.api.pipeline import Survey, assemble, follow_template
@@ -98,4 +99,4 @@ class StitchingJob:
             if self.store.get("format", photo.id) == cache.format:
                 cache.adopt(self.store.get("preview", photo.id))
         matcher = Matcher(cache.previews, self.store.mapping("features", cache.photos), self.options, workers)
-        return Survey(cache, matcher, graph or matcher.match(cache.photos), stopwatch)
+        return Survey(cache, matcher, graph or matched(cache.photos, matcher, cache.previews, self.options), stopwatch)

@@ -11,7 +11,7 @@ from stitcher.geometry.lens import Lens
 from stitcher.match import candidates
 from stitcher.match.correlation import against_rivals, pair_from_correlation
 from stitcher.match.features import THOROUGH, Features, detect
-from stitcher.match.fisheye import fisheye_lenses, within_circle
+from stitcher.match.fisheye import within_circle
 from stitcher.match.pairs import (
     FEWEST_POINTS,
     pair_from_guess,
@@ -50,19 +50,16 @@ class Matcher:
         self, previews: Mapping[int, Preview], features: Mapping[int, Features], options: Options, workers: Workers
     ) -> None:
         self._previews, self._quick, self._options, self._workers = previews, features, options, workers
-        self._lenses = fisheye_lenses(previews, options.fov) if options.lens == "fisheye" and options.fov else {}
-        if self._lenses:
-            self._previews = {id: within_circle(preview, self._lenses[id]) for id, preview in previews.items()}
         self._thorough: dict[int, Features] = {}
 
-    def match(self, photos: Iterable[int]) -> ViewGraph:
-        """The graph depends on these photos alone."""
+    def match(self, photos: Iterable[int], fisheyes: Mapping[int, Lens] | None = None) -> ViewGraph:
+        """The graph depends on these photos alone. Either all of them are `fisheyes`, or none."""
         views = {id: _with_stated_fov(self._previews[id].view, self._options) for id in sorted(photos)}
         if any(view.stage for view in views.values()):
             if staged := stage.match_on_stage(views, self._previews, self._options.seed, self._workers):
                 return staged
             self._workers.map(self._quick.__getitem__, views, "Reading")  # they were not needed until now
-        graph, pools = ViewGraph(views, {}, self._lenses), candidates.pools(views)
+        graph, pools = ViewGraph(views, {}, fisheyes or {}), candidates.pools(views)
         votes: dict[Key, int] = {}
         for some in [*(pool for pool in pools if 1 < len(pool) < len(views)), views]:  # a clock may be wrong
             graph = self._searched(graph, {id: self._quick[id] for id in some}, votes, skip=set(graph.pairs))
@@ -92,14 +89,14 @@ class Matcher:
         """The graph that a group would have without the other photos, unless it would then fall apart."""
         if len(group) == len(graph.views) or graph.is_free_of_strays:
             return graph.among(group)
-        own = self.match(group)
+        own = self.match(group, graph.among(group).lenses)
         return replace(own if len(own.groups) == 1 else graph.among(group), is_free_of_strays=True)
 
     def confirm(self, graph: ViewGraph, guesses: Mapping[Key, Guess]) -> ViewGraph:
         """With those of these pairs whose photos agree where the guess says."""
 
         def guided(key: Key) -> Pair | None:
-            (a, b), guess = self._both(key), guesses[key]
+            (a, b), guess = self._both(graph, key), guesses[key]
             pair = pair_from_guess(a, b, guess, "cameras", self._options.seed)
             return pair or (pair_from_position(a, b, guess, "cameras", fewest=2) if self._repeats(key) else None)
 
@@ -118,18 +115,25 @@ class Matcher:
         enough = {key: count for key, count in counts.items() if count >= FEWEST_POINTS}
         return _escalated(
             graph,
-            lambda _, keys: self._workers.map(lambda key: self._tested(key, features, findings[key]), keys, "Matching"),
+            lambda _, keys: self._workers.map(
+                lambda key: self._tested(graph, key, features, findings[key]), keys, "Matching"
+            ),
             lambda graph: candidates.best_partners(enough, first_of_each(graph.groups)),
             skip,
         )
 
     def _tested(
-        self, key: Key, features: Mapping[int, Features], matches: Matches, lenses: Sequence[tuple[Lens, Lens]] = ()
+        self,
+        graph: ViewGraph,
+        key: Key,
+        features: Mapping[int, Features],
+        matches: Matches,
+        lenses: Sequence[tuple[Lens, Lens]] = (),
     ) -> Pair:
         """With `lenses`, a pair that has too few matches for a homography is also tried as a rotation."""
-        (a, b), seed = self._both(key), self._options.seed
-        if self._lenses:
-            return pair_from_rotation(a, b, matches, [(self._lenses[key[0]], self._lenses[key[1]])], seed)
+        (a, b), seed = self._both(graph, key), self._options.seed
+        if graph.lenses:
+            return pair_from_rotation(a, b, matches, [(graph.lenses[key[0]], graph.lenses[key[1]])], seed)
         pair = pair_from_matches(a, b, matches, seed)
         if pair.rejection and lenses and not (rotated := pair_from_rotation(a, b, matches, lenses, seed)).rejection:
             pair = rotated
@@ -146,22 +150,22 @@ class Matcher:
 
         def rematched(key: Key) -> Pair:
             matches = search({photo: thorough[photo] for photo in key}, self._options, Workers())[key]
-            return self._tested(key, thorough, matches, _likely_lenses(graph.views[key[0]], graph.views[key[1]]))
+            return self._tested(graph, key, thorough, matches, _likely_lenses(graph.views[key[0]], graph.views[key[1]]))
 
         return self._workers.map(rematched, keys, "Looking harder")
 
     def _correlated(self, graph: ViewGraph, keys: Sequence[Key]) -> list[Pair | None]:
-        if self._lenses:  # no shift takes one fisheye photo to another
+        if graph.lenses:  # no shift takes one fisheye photo to another
             return []
         usual, seed = _usual_steps(graph), self._options.seed
 
         def correlated(key: Key) -> Pair | None:
             if not self._repeats(key):
                 for step in usual:
-                    if pair := pair_from_guess(*self._both(key), homography_guess(step), "correlation", seed):
+                    if pair := pair_from_guess(*self._both(graph, key), homography_guess(step), "correlation", seed):
                         return pair
             return pair_from_correlation(
-                *self._both(key), _by_gimbals(graph.views[key[0]], graph.views[key[1]]) or usual, seed
+                *self._both(graph, key), _by_gimbals(graph.views[key[0]], graph.views[key[1]]) or usual, seed
             )
 
         return self._workers.map(correlated, keys, "Correlating")
@@ -182,8 +186,9 @@ class Matcher:
     def _repeats(self, key: Key) -> bool:
         return any(self._quick[photo].repeats for photo in key)
 
-    def _both(self, key: Key) -> tuple[Preview, Preview]:
-        return self._previews[key[0]], self._previews[key[1]]
+    def _both(self, graph: ViewGraph, key: Key) -> tuple[Preview, Preview]:
+        a, b = (within_circle(self._previews[photo], graph.lenses.get(photo)) for photo in key)
+        return a, b
 
 
 def _escalated(
@@ -236,6 +241,6 @@ def _likely_lenses(a: View, b: View) -> list[tuple[Lens, Lens]]:
 
 
 def _with_stated_fov(view: View, options: Options) -> View:
-    if not options.fov or options.lens == "fisheye":
+    if not options.fov or options.is_fisheye:
         return view
     return replace(view, focal_hint=view.width / 2 / np.tan(np.radians(options.fov) / 2))

@@ -23,7 +23,7 @@ Tree = list[tuple[int, int, Pair]]  # (placed photo, new photo, their link), in 
 class ViewGraph:
     views: Mapping[int, View]
     pairs: Mapping[Key, Pair]  # all that were compared, the rejected ones included
-    lenses: Mapping[int, Lens] = field(default_factory=dict)  # of fisheyes, which are known before matching
+    lenses: Mapping[int, Lens] = field(default_factory=dict)  # first values for the fisheyes among them
     is_free_of_strays: bool = False  # its largest group was matched with no other photo at hand
     corners: Mapping[int, complex] = field(default_factory=dict)  # in pixels, of the tiles that a stage holds together
 
@@ -50,7 +50,8 @@ class ViewGraph:
         views = {photo: self.views[photo] for photo in sorted(photos)}
         pairs = {(a, b): pair for (a, b), pair in self.pairs.items() if a in views and b in views}
         corners = {photo: corner for photo, corner in self.corners.items() if photo in views}
-        return replace(self, views=views, pairs=pairs, corners=corners)
+        lenses = {photo: lens for photo, lens in self.lenses.items() if photo in views}
+        return replace(self, views=views, pairs=pairs, corners=corners, lenses=lenses)
 
     def with_pairs(self, pairs: Iterable[Pair | None]) -> "ViewGraph":
         """These take the place of earlier findings on the same photos."""

@@ -7,7 +7,7 @@ from numbers import Integral
 
 MODES = ("auto", "rotation", "flat")
 DETECTORS = ("sift", "orb")
-LENSES = ("rectilinear", "fisheye")
+LENSES = ("auto", "rectilinear", "fisheye")
 PROJECTIONS = (
     "auto",
     "planar",
@@ -23,6 +23,7 @@ FORMATS = ("jpg", "png", "tif", "webp", "avif", "dzi", "exr")  # of a batch's pa
 QUALITIES = (1, 100)  # the lowest and the highest
 DEFAULT_OUTPUT = "panorama.jpg"
 DEFAULT_QUALITY = 92
+_WIDEST_RECTILINEAR = 179  # degrees
 _MOST_WHOLE = 2**31 - 1  # what OpenCV takes
 
 
@@ -45,7 +46,7 @@ class Options:
     progress: bool = False
     template: str | None = None  # a Hugin project whose cameras and canvas are taken as they are
     mask: str | None = None  # a picture that is black or transparent where every photo is to be ignored
-    lens: str = "rectilinear"
+    lens: str = "auto"
     fov: float | None = None  # degrees across the width of an upright photo
     grid: str | None = None  # COLUMNSxROWS, of the tiles in natural order
     positions: str | None = None  # a file of rough positions, as Fiji's TileConfiguration.txt
@@ -56,8 +57,13 @@ class Options:
         return (int(match[1]), int(match[2])) if match else None
 
     @property
+    def is_fisheye(self) -> bool:
+        """Whether the user says so, by the lens or by an angle that no other has."""
+        return self.lens == "fisheye" or (self.lens == "auto" and (self.fov or 0) > _WIDEST_RECTILINEAR)
+
+    @property
     def may_be_flat(self) -> bool:
-        return self.mode != "rotation" and self.projection in ("auto", "planar") and self.lens != "fisheye"
+        return self.mode != "rotation" and self.projection in ("auto", "planar") and not self.is_fisheye
 
     @property
     def turns(self) -> bool:
@@ -68,7 +74,7 @@ class Options:
         """The first option that asks for more than whole-pixel shifts, if any does."""
         asked = {name: getattr(self, name) for name in ("yaw", "pitch", "roll", "fill", "template")}
         asked |= {"mode": self.mode == "rotation", "projection": self.projection not in ("auto", "planar")}
-        return next((name for name, value in asked.items() if value), "lens" if self.lens == "fisheye" else "")
+        return next((name for name, value in asked.items() if value), "lens" if self.is_fisheye else "")
 
     @property
     def may_be_exact(self) -> bool:
@@ -99,14 +105,14 @@ class Options:
         if self.jobs is not None:
             check_whole("jobs", self.jobs, 1, _MOST_WHOLE)
         check_whole("seed", self.seed, 0, _MOST_WHOLE)
-        if self.mode == "flat" and self.lens == "fisheye":
+        if self.mode == "flat" and self.is_fisheye:
             raise ValueError("a fisheye lens is for a turning camera; leave the mode out")
         if self.mode == "flat" and self.projection not in ("auto", "planar"):
             raise ValueError(f"a flat subject has no {self.projection} projection; leave the projection out")
-        if self.lens == "fisheye" and self.fov is None:
-            raise ValueError("a fisheye lens needs fov, the degrees across a photo's width")
-        if self.fov is not None and not 0 < self.fov <= (widest := 360 if self.lens == "fisheye" else 179):
-            raise ValueError(f"fov of a {self.lens} lens must be above 0 and at most {widest}, not {self.fov}")
+        if self.fov is not None and not 0 < self.fov <= (
+            widest := _WIDEST_RECTILINEAR if self.lens == "rectilinear" else 360
+        ):
+            raise ValueError(f"fov must be above 0 and at most {widest} with lens {self.lens}, not {self.fov}")
 
 
 def check_whole(name: str, value: object, lowest: int, highest: int) -> None:
