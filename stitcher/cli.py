@@ -34,7 +34,7 @@ else:
     logging = lazy.module("logging")
     job, batches, pages = (lazy.module(f"stitcher.{name}") for name in ("api.job", "batch.api", "report.pages"))
 
-_BATCH_OUTPUT = "panoramas"
+_BATCH_OUTPUT, _MAP_OUTPUT = "panoramas", "map.tif"
 _ANY_PATH = click.Path(readable=False)  # checked where it is opened, so that a bad file is a failure and not misuse
 _OUTPUT_PATH = click.Path(readable=False, path_type=Path)
 _EPILOG = """\b
@@ -69,6 +69,7 @@ _GROUPS = {
         _option("--crop/--no-crop", "By default, crop unless the subject is flat."),
         _option("--fill/--no-fill", "Fill every gap, or none. By default, only plain sky."),
         _option("--exact/--no-exact", "Copy each pixel unchanged. By default, for instrument data and screenshots."),
+        _option("--geo", "Write a north-up GeoTIFF map, from the photos' GPS."),
         _option("--yaw", "Turn the view to the right.", float, "DEGREES"),
         _option("--pitch", "Turn the view up.", float, "DEGREES"),
         _option("--roll", "Turn the view clockwise.", float, "DEGREES"),
@@ -147,12 +148,11 @@ def main(batch: bool, as_json: bool, max_error: float | None, quiet: bool, verbo
     if batch:
         if given["scheduler"]:
             logging.disable()  # Dask would log tracebacks of what the result says in a sentence
-        given["format"] = given["format"] or FORMATS[0]
         result = batches.stitch_batch(
             photos, _BATCH_OUTPUT if output is None else output, processes=True, **given, **vars(options)
         )
     else:
-        output = DEFAULT_OUTPUT if output is None else output
+        output = (_MAP_OUTPUT if options.geo else DEFAULT_OUTPUT) if output is None else output
         result = job.run_job(photos, options, job.Outputs(Path(output), **given), lambda *page: pages.write_page(*page))
         for panorama in result["panoramas"]:
             panorama["output"] = output  # as it was typed

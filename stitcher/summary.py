@@ -84,3 +84,8 @@ def _written(panorama: dict[str, Any], verbose: bool) -> Iterator[str]:
     photos, cameras = len(panorama["photos"]), len(panorama["cameras"])
     what = "frames" if photos == 1 < cameras else "photos"
     yield summary.format(count=max(photos, cameras), what=what, how=how, **panorama)
+    if geo := panorama.get("geo"):
+        yield (
+            "A map in EPSG:{epsg}, at {pixel_m:.3g} m a pixel. The cameras lie {residual_m:.2f} m from their GPS, at "
+            "the median.\nThere is no terrain model: the ground is taken to be flat, so hills and roofs are displaced."
+        ).format_map(geo)

@@ -65,6 +65,7 @@ class Bundle:
     weights: Floats  # (pairs, 1): below 1 where points had to be repeated to fill the block
     noise: float = 1  # pixels: the scale of the Cauchy loss
     parallax: Floats | None = None  # (pairs, 1, 2): the way that near things stray, by a share from 0 to 1
+    places: tuple[Floats, Floats] | None = None  # where GPS puts the cameras (photos, 2), and its sigmas (photos,)
     _last: list[tuple[BundleState, _Carried]] = field(default_factory=list, init=False)
 
     @classmethod
@@ -208,6 +209,11 @@ class Bundle:
         if self.motion is Motion.PERSPECTIVE:
             poses[:, 0], poses[:, 1] = -state.rotations[:, 1, 2], state.rotations[:, 0, 2]
             pose_stiffness[:, :2] = _TILT_SIGMA**-2
+        if self.places is not None:
+            poses[:, 3:5], pose_stiffness[:, 3:5] = (
+                state.positions[:, :2] - self.places[0],
+                self.places[1][:, None] ** -2,
+            )
         now, expected = (np.array([lens.terms for lens in lenses]) for lenses in (state.lenses, self.expected))
         lenses = now - expected
         lenses[:, FOCAL] = np.log(now[:, FOCAL] / expected[:, FOCAL])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -19,7 +19,13 @@ from stitcher.image.lines import Lines, straight_lines
 from stitcher.model.alignment import Alignment, Guess, Key, Pair, Preview, Rejection
 from stitcher.model.graph import ViewGraph, components, first_of_each
 from stitcher.model.options import Options
+from stitcher.runtime import lazy
 from stitcher.runtime.workers import Workers
+
+if TYPE_CHECKING:
+    from stitcher.align import geo
+else:
+    geo = lazy.module("stitcher.align.geo")
 
 # A link is false if the cameras miss its points by this share of the diagonal, and this many times the usual error.
 _FALSE_ERROR, _FALSE_FACTOR = 0.015, 6
@@ -54,18 +60,19 @@ def align(
         if mode != "flat":
             graph = graph.with_pairs(without_clouds(link, previews[link.a]) for link in graph.links)
         fit, graph = _fitted(graph, previews, finder, mode)
+        fit, on_earth, map_doubts = geo.on_gps(fit) if options.geo else (fit, None, [])
         motion, cameras = fit.bundle.motion, fit.bundle.cameras(fit.state)
         if motion.is_flat:
-            cameras = squared(cameras)
+            cameras = cameras if on_earth else squared(cameras)
         else:
             lines = dict(zip(searched, found(), strict=True))
             chosen = {photo: lines[photo] if photo in lines else lines_of(photo) for photo in _some(list(cameras))}
             cameras = levelled(cameras, fit.links, chosen)
-    doubts = tuple(_doubts(graph, previews, fit, cameras))
+    doubts = (*_doubts(graph, previews, fit, cameras), *map_doubts)
     expected = by_position(graph, previews, motion, cameras)
     cameras = dict(sorted((cameras | expected).items()))
     pairs = [pair for _, pair in sorted(graph.among(cameras).pairs.items())]
-    return Alignment(motion, cameras, pairs, frozenset(expected), doubts), graph
+    return Alignment(motion, cameras, pairs, frozenset(expected), doubts, on_earth), graph
 
 
 def _some(photos: Sequence[int]) -> Sequence[int]:

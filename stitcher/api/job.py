@@ -10,7 +10,13 @@ from stitcher.api.pipeline import Survey, stitch_listed
 from stitcher.api.results import Entry, empty_result, failure, omission
 from stitcher.io.atomic import real
 from stitcher.io.inputs import list_inputs
-from stitcher.io.write import check_output, check_positions_output, check_project_output, check_report_output
+from stitcher.io.write import (
+    check_map_output,
+    check_output,
+    check_positions_output,
+    check_project_output,
+    check_report_output,
+)
 from stitcher.model.options import DEFAULT_QUALITY, Options
 from stitcher.runtime import lazy
 from stitcher.runtime.arrays import Pixels
@@ -57,6 +63,8 @@ def run_job(photos: Sequence[str], options: Options, outputs: Outputs, write_pag
         if outputs.report:
             check_report_output(outputs.report, read, outputs.force)
             report = outputs.report
+        if options.geo:
+            check_map_output(outputs.picture, outputs.strip_metadata)
         read += (inputs := list_inputs(photos, outputs.picture))
         check_outputs(outputs, [*inputs, *side_inputs(options)])
         panorama = stitch_listed(inputs, options, surveys.append)

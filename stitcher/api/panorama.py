@@ -17,12 +17,14 @@ from stitcher.io.encoders import EXR, TIFF, encoder_for
 from stitcher.io.inputs import identity
 from stitcher.io.positions import write_positions
 from stitcher.io.write import (
+    check_map_output,
     check_output,
     check_positions_output,
     check_project_output,
     check_size,
     is_ome,
     write_light,
+    write_map,
     write_picture,
     write_planes,
 )
@@ -91,7 +93,10 @@ class Panorama:
         views, encoder = self._views, encoder_for(path)
         has_pixel_size = all(view.acquisition and view.acquisition.pixel_size for view in views)
         with self.stopwatch.stage("render"):
-            if encoder is EXR:
+            if geo := self.alignment.geo:
+                check_map_output(path, strip_metadata)
+                write_map(path, self._planes()[0], geo, self.plan.canvas, self.workers)
+            elif encoder is EXR:
                 self._save_light(path)
             elif encoder is TIFF and (self._has_own_planes or has_pixel_size or is_ome(path)):
                 stated = planes.acquisition_of(self.plan)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from stitcher.compose import plan
     from stitcher.geometry.canvas import Canvas
     from stitcher.match import matcher, stacks
+    from stitcher.model import geo
     from stitcher.model.alignment import Alignment
     from stitcher.model.plan import Plan
 else:
@@ -43,6 +44,7 @@ else:
     brackets, stacks = lazy.module("stitcher.api.brackets"), lazy.module("stitcher.match.stacks")
     exactness, stage = lazy.module("stitcher.api.exactness"), lazy.module("stitcher.align.stage")
     video, fisheye = lazy.module("stitcher.api.video"), lazy.module("stitcher.api.fisheye")
+    geo = lazy.module("stitcher.model.geo")
     plan, matcher = lazy.module("stitcher.compose.plan"), lazy.module("stitcher.match.matcher")
 
 
@@ -81,7 +83,7 @@ def stitch_listed(
     if named := [name for name in inputs if isinstance(name, str) and name.lower().endswith(PROJECT_SUFFIX)]:
         if len(inputs) > 1 or options.template is not None:
             raise StitchError(f"{named[0]} names its own photos. Give it alone, or with --template for new photos.")
-        for name in (name for name in ("exact", "grid", "positions") if getattr(options, name)):
+        for name in (name for name in ("exact", "grid", "positions", "geo") if getattr(options, name)):
             raise StitchError(f"{named[0]} states its own cameras and canvas. Leave out --{name}, or give the photos.")
         return _follow(named[0], None, options)
     if named := [name for name in inputs if isinstance(name, str) and name.lower().endswith(VIDEO_SUFFIXES)]:
@@ -89,6 +91,8 @@ def stitch_listed(
             raise StitchError(f"{named[0]} is a video. Give it alone, with no other input and no template.")
         if options.grid or options.positions:
             raise StitchError(f"{named[0]} is a video, and has no tiles. Leave out --grid and --positions.")
+        if options.geo:
+            raise StitchError(f"{named[0]} is a video, whose frames have no GPS. Give photos, or leave out --geo.")
         return _from_video(named[0], options, on_survey)
     photos = stacked([open_photo(*numbered) for numbered in enumerate(inputs)])
     if options.template is not None:
@@ -113,7 +117,15 @@ def survey(photos: Sequence[View], options: Options, workers: Workers) -> Survey
     if len(photos) < 2:
         given = f"{photos[0].name} is the only photo" if photos else "No photos were given"
         raise StitchError(f"{given}. A panorama needs two or more that overlap.")
+    if options.geo:
+        _check_mappable(photos)
     return _surveyed(located(photos, options), options, workers, Stopwatch())
+
+
+def _check_mappable(photos: Sequence[View]) -> None:
+    geo.utm_places(photos)
+    for photo in (photo for photo in photos if photo.stack):
+        raise StitchError(f"{photo.name} has several planes, and a map holds one. Give one band at a time.")
 
 
 def _surveyed(photos: Sequence[View], options: Options, workers: Workers, stopwatch: Stopwatch) -> Survey:
@@ -145,15 +157,17 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
     if survey.graph.repeats and not any(view.is_measured for view in survey.graph.views.values()):
         on_survey(survey := _with_stacks_fused(survey, options, workers))
     graph, previews, stopwatch = survey.graph, survey.cache.previews, survey.stopwatch
-    if not (graph.links or graph.corners):
-        if (stack := max(graph.views.values(), key=lambda view: len(view.parts))).kind == "bracket":
+    if options.geo and graph.links:  # a batch's group, or what is left without the strays
+        _check_mappable([graph.views[id] for id in graph.groups[0]])
+    if not (graph.links or (graph.corners and not options.geo)):
+        if (stack := max(graph.views.values(), key=lambda view: len(view.parts))).kind == "bracket" and not options.geo:
             return _lone(stack, survey, options, workers)
         raise omissions.no_panorama(graph, previews)
     with stopwatch.stage("pairs"):
         group = survey.matcher.without_strays(graph, graph.panoramas[0])
         group = replace(group, views={**group.views, **placement.spares(graph, graph.groups[0], previews)})
     with stopwatch.stage("cameras"):
-        alignment = stage.on_stage(group, options) if group.corners else None
+        alignment = stage.on_stage(group, options) if group.corners and not options.geo else None
         if alignment is None:
             alignment, group = solve.align(group, previews, survey.matcher, options, workers)
     graph = replace(

@@ -50,9 +50,11 @@ def describe_geometry(alignment: Alignment, plan: Plan) -> Entry:
         "photos": [photo.name for photo in inputs_of(photos.values())],
         "error_px": _error_px(errors.values()),
         "doubts": list(alignment.doubts),
+        **_describe_map(alignment, plan),
         "cameras": [
             _describe_camera(layer, plan, of_photo[layer.view.id])
             | {"placed_by": "position" if layer.view.id in alignment.by_position else "matches"}
+            | ({"gps_residual_m": _rounded(alignment.geo.residuals.get(layer.view.id))} if alignment.geo else {})
             for layer in layers
         ],
         "pairs": [_describe_pair(link, photos, alignment) for link in pairs_as_given(alignment.links, photos)],
@@ -76,6 +78,17 @@ def pairs_as_given(pairs: Iterable[Pair], photos: Mapping[int, View]) -> list[Pa
         )
 
     return sorted(map(ordered, pairs), key=lambda pair: (photos[pair.a].index, photos[pair.b].index))
+
+
+def _describe_map(alignment: Alignment, plan: Plan) -> Entry:
+    if not (geo := alignment.geo):
+        return {}
+    where = {"epsg": geo.epsg, "top_left_m": list(geo.top_left(plan.canvas)), "pixel_m": geo.pixel_size(plan.canvas)}
+    return {"geo": where | {"residual_m": _rounded(geo.residual)}}
+
+
+def _rounded(metres: float | None) -> float | None:
+    return None if metres is None else round(metres, 3)
 
 
 def _describe_camera(layer: Layer, plan: Plan, errors: Iterable[Floats]) -> Entry:

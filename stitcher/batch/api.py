@@ -19,7 +19,7 @@ from stitcher.batch.runners import Local, Runner
 from stitcher.io.atomic import locked, real, remove_abandoned
 from stitcher.io.encoders import encoder_for
 from stitcher.io.header import check_readable
-from stitcher.io.write import check_report_output
+from stitcher.io.write import check_map_output, check_report_output
 from stitcher.model.options import DEFAULT_QUALITY, FORMATS, QUALITIES, Options, check_whole
 from stitcher.runtime import lazy
 from stitcher.runtime.errors import StitchError
@@ -38,7 +38,7 @@ def stitch_batch(
     folders: Name | Sequence[Name],
     output: Name,
     *,
-    format: str = FORMATS[0],
+    format: str | None = None,
     dry_run: bool = False,
     scheduler: str | None = None,
     processes: bool = False,
@@ -56,6 +56,7 @@ def stitch_batch(
     roots = [os.fspath(root) for root in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
     chosen, output, result = Options(**options), Path(output), empty_result()
     check_whole("quality", quality, *QUALITIES)
+    format = format or ("tif" if chosen.geo else FORMATS[0])
     outputs = Outputs(Path(f"panorama.{format}"), quality, strip_metadata, force, Path(report) if report else None)
     index, inputs = None, side_inputs(chosen)
     try:
@@ -65,6 +66,8 @@ def stitch_batch(
             check_report_output(outputs.report, inputs, force)
             index = outputs.report
         encoder_for(outputs.picture)
+        if chosen.geo:
+            check_map_output(outputs.picture, strip_metadata, f"--format {format}")
         for name in inputs:
             check_readable(name, Path(name))
         found = walk(roots)

@@ -81,6 +81,8 @@ def aim(alignment: Alignment, previews: Mapping[int, Preview], options: Options,
             for camera in cameras.values()
         ):
             raise StitchError("The photos look along the subject, so no flat picture holds them. Try --mode rotation.")
+        if alignment.geo:  # north is up
+            return Aim(projections.SUBJECT_PLANE, cameras, None)
         return Aim(projections.SUBJECT_PLANE, rectified(motion, cameras, previews), None).turned(asked)
     if frame and not options.turns:
         return Aim(projection_of(frame), cameras, _DOWN)

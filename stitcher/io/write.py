@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stitcher.geometry.canvas import Canvas
 from stitcher.io import colour, vips, vips_stream
 from stitcher.io.atomic import real, replacing
-from stitcher.io.encoders import DEEP_ZOOM, encoder_for, tiles_of
+from stitcher.io.encoders import DEEP_ZOOM, TIFF, encoder_for, tiles_of
 from stitcher.io.inputs import identity
 from stitcher.io.metadata import describe
 from stitcher.io.signature import POSITIONS_SUFFIX, PROJECT_SUFFIX, REPORT_SUFFIXES, SOFTWARE, is_ours
@@ -21,9 +22,11 @@ from stitcher.runtime.errors import StitchError
 from stitcher.runtime.workers import Workers
 
 if TYPE_CHECKING:
-    from stitcher.io import exr, ome_tiff
+    from stitcher.io import exr, geotiff, ome_tiff
+    from stitcher.model.geo import Georeference
 else:
     exr, ome_tiff = lazy.module("stitcher.io.exr"), lazy.module("stitcher.io.ome_tiff")
+    geotiff = lazy.module("stitcher.io.geotiff")
 
 _ONE_WORKER = Workers()
 
@@ -36,6 +39,14 @@ def check_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> Non
         names = [name for name in inputs if isinstance(name, str)]
         with probing(path, "-o"):
             _check_tiles(tiles_of(real(path)), names, may_replace=force or is_ours(path))
+
+
+def check_map_output(path: Path, strip_metadata: bool, asked: str = "") -> None:
+    """`asked` is what chose the format, if not the path."""
+    if strip_metadata:
+        raise StitchError("A map states its location, which --strip-metadata forbids. Leave out that or --geo.")
+    if encoder_for(path) is not TIFF or is_ome(path):
+        raise StitchError(f"{asked or path} is not a GeoTIFF. Write a plain .tif, or leave out --geo.")
 
 
 def check_project_output(path: Path, inputs: Sequence[str | Pixels], force: bool) -> None:
@@ -168,6 +179,13 @@ def write_planes(
         planes = [replace(plane, format=replace(plane.format, profile=None)) for plane in planes]
     with replacing(path) as draft:
         ome_tiff.write_planes(draft, planes, stated, is_ome(path), workers)
+
+
+def write_map(path: Path, picture: Picture, geo: "Georeference", canvas: Canvas, workers: Workers) -> None:
+    """As `write_picture`, to a Cloud Optimized GeoTIFF."""
+    check_size(path, picture.width, picture.height)
+    with replacing(path) as draft:
+        geotiff.write(draft, picture, geo.epsg, geo.top_left(canvas), geo.pixel_size(canvas), workers)
 
 
 def path_from(folder: Path, path: Path) -> Path:

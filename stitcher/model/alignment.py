@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from stitcher.geometry.camera import Camera, Motion
 from stitcher.image.raster import Raster
 from stitcher.model.view import View
 from stitcher.runtime.arrays import Floats, Mask
+
+if TYPE_CHECKING:
+    from stitcher.model.geo import Georeference
 
 Key = tuple[int, int]  # the ids of two photos, the lower first
 Guess = Callable[[Floats], Floats]  # takes points (..., 2) of photo a to about where they are in photo b
@@ -82,6 +86,7 @@ class Alignment:
     pairs: list[Pair]  # among these photos, the rejected ones included
     by_position: frozenset[int] = frozenset()  # the photos that only a gimbal, GPS or the shooting pattern placed
     doubts: tuple[str, ...] = ()  # what may be wrong, each with its remedy
+    geo: "Georeference | None" = None  # of a map
 
     @property
     def links(self) -> list[Pair]:

@@ -50,6 +50,7 @@ class Options:
     fov: float | None = None  # degrees across the width of an upright photo
     grid: str | None = None  # COLUMNSxROWS, of the tiles in natural order
     positions: str | None = None  # a file of rough positions, as Fiji's TileConfiguration.txt
+    geo: bool = False  # a north-up map, from the photos' GPS
 
     @property
     def columns_and_rows(self) -> tuple[int, int] | None:
@@ -72,7 +73,7 @@ class Options:
     @property
     def resamples(self) -> str:
         """The first option that asks for more than whole-pixel shifts, if any does."""
-        asked = {name: getattr(self, name) for name in ("yaw", "pitch", "roll", "fill", "template")}
+        asked = {name: getattr(self, name) for name in ("yaw", "pitch", "roll", "fill", "template", "geo")}
         asked |= {"mode": self.mode == "rotation", "projection": self.projection not in ("auto", "planar")}
         return next((name for name, value in asked.items() if value), "lens" if self.is_fisheye else "")
 
@@ -95,6 +96,11 @@ class Options:
                 raise ValueError(f"{name} is for a turning camera; a flat subject takes only a roll")
         if self.exact and (other := self.resamples or ("max_megapixels" if self.max_megapixels else "")):
             raise ValueError(f"exact copies each pixel as it is; leave the {other.replace('_', ' ')} out")
+        if self.geo:
+            others = [name for name in ("yaw", "pitch", "roll", "template", "grid", "positions") if getattr(self, name)]
+            if others or not self.may_be_flat:
+                other = others[0] if others else "mode, projection or lens"
+                raise ValueError(f"geo makes a flat map with north up, from GPS; leave the {other} out")
         if self.grid is not None and not self.columns_and_rows:
             raise ValueError(f"grid must be columns and rows, as in 5x4, not {self.grid!r}")
         for name in (name for name in ("grid", "positions") if getattr(self, name) is not None):
