@@ -15,12 +15,12 @@ from stitcher.geometry.least_squares import minimise
 from stitcher.geometry.rotation import rotation_about
 from stitcher.model.geo import Georeference, utm_places
 from stitcher.model.view import View
-from stitcher.runtime.arrays import Floats, Integers
+from stitcher.runtime.arrays import Floats
 from stitcher.runtime.errors import StitchError
 
 _BEST_GPS, _USUAL_GPS = 0.02, 1.0  # metres along one axis: with RTK, and between nearby fixes without it
 _WILD = 3  # median residuals: the scale of the Cauchy loss on a position
-_MEDIAN_STEP = 1.67  # sigmas between two fixes of one place
+_MEDIAN_MISS = 1.18  # sigmas, in two dimensions
 _UNEVEN = 0.002  # of the diagonal: what the ground and the lens may put into every link alike, however well it fits
 _ROUNDS = 5  # of adjusting, each with the noise of GPS that the last one left
 _TOLERANCE = 1e-4  # share of the cost, of which GPS has little
@@ -43,8 +43,13 @@ def on_gps(fit: Fit) -> tuple[Fit, Georeference, list[str]]:
     # Drift is a slow change of heading and scale, so the cameras must be free in both.
     bundle = fit.bundle if fit.bundle.motion.can_near else replace(fit.bundle, motion=Motion.SIMILARITY)
     bundle = replace(bundle, noise=max(bundle.noise, _UNEVEN * fit.diagonal))
+    # Cameras that were pulled to their fixes flatter them, so the least noise is judged before. No drift is so abrupt.
+    least = _noise(np.diff(misses, 2) / np.sqrt(6))
     for _ in range(_ROUNDS):
-        sigmas = _sigmas(misses, bundle.ends) / metres
+        # Neighbours share their drift, so what their misses differ by is noise too.
+        noise = max(least, _noise(np.subtract(*misses[bundle.ends.T]) / np.sqrt(2)))
+        wildness = np.abs(misses) / (_WILD * max(noise, float(np.nanmedian(np.abs(misses)))))
+        sigmas = np.nan_to_num(noise * np.hypot(1, wildness), nan=np.inf) / metres
         expected = np.nan_to_num((places - origin) / metres)
         tied = replace(bundle.only(fit.within_reach), places=(np.column_stack([expected.real, expected.imag]), sigmas))
         state = minimise(tied, state, tied.free(fit.lens_terms, anchored=False), tolerance=_TOLERANCE)
@@ -54,13 +59,10 @@ def on_gps(fit: Fit) -> tuple[Fit, Georeference, list[str]]:
     return fit, found, list(_doubts(fit, found))
 
 
-def _sigmas(misses: Floats, neighbours: Integers) -> Floats:
-    """Of each fix, in metres. Neighbours share their drift, so what their misses differ by is the noise of GPS."""
-    steps, sizes = np.abs(np.subtract(*misses[neighbours.T])), np.abs(misses)
-    steps = steps[np.isfinite(steps)]
-    noise = max(float(np.median(steps)) / _MEDIAN_STEP, _BEST_GPS) if len(steps) >= _FEW else _USUAL_GPS
-    wildness = sizes / (_WILD * max(noise, float(np.nanmedian(sizes))))
-    return np.asarray(np.nan_to_num(noise * np.hypot(1, wildness), nan=np.inf))
+def _noise(samples: Floats) -> float:
+    """The sigma of GPS, from samples x + iy of its error."""
+    sizes = np.abs(samples[np.isfinite(samples)])
+    return max(float(np.median(sizes)) / _MEDIAN_MISS, _BEST_GPS) if len(sizes) >= _FEW - 2 else _USUAL_GPS
 
 
 def _north_up(state: BundleState, places: Floats, views: Sequence[View]) -> tuple[BundleState, complex, float, Floats]:
