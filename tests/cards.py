@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from stitcher.cli import main
+from stitcher.io.header import open_photo, ranked
 from tests.scenes import flat_world, picture_world, scan
 
 SIZE = (320, 240)
@@ -46,6 +47,10 @@ def save(path, pixels, second=None, place=None, model=None):
 
 def save_all(folder, photos, prefix="", **tags):
     return [save(Path(folder) / f"{prefix}{k}.jpg", pixels, **tags) for k, pixels in enumerate(photos)]
+
+
+def open_views(inputs):
+    return ranked(open_photo(*numbered) for numbered in enumerate(inputs))
 
 
 def groups_of(result):

@@ -22,11 +22,6 @@ _ARRAY_TYPES = tuple(map(np.dtype, ("uint8", "uint16", "uint32", "int8", "int16"
 _PROFILE_SPACE = slice(16, 20)  # the bytes of an ICC profile that name the kind of pixel it is for
 
 
-def open_views(inputs: Iterable[str | Pixels]) -> list[View]:
-    """Views of files and arrays, as `ranked` gives them."""
-    return ranked(open_photo(*numbered) for numbered in enumerate(inputs))
-
-
 def ranked(views: Iterable[View]) -> list[View]:
     """The views in an order that does not depend on how they were given, each with its rank as its `id`."""
     return [replace(view, id=rank) for rank, view in enumerate(sorted(views, key=_rank))]
@@ -34,8 +29,8 @@ def ranked(views: Iterable[View]) -> list[View]:
 
 def _rank(view: View) -> tuple[Any, ...]:
     """Files by the time taken, their name and their path; then arrays, by their pixels."""
-    if isinstance(first := view.planes[0], ArraySource):
-        return 2, zlib.crc32(first.pixels.data), view.box
+    if arrays := [plane.pixels for plane in view.planes if isinstance(plane, ArraySource)]:
+        return 2, [zlib.crc32(pixels.data) for pixels in arrays], view.box
     path = view.path or Path()
     return view.taken is None, view.taken, natural_order(path.name), path.parent.resolve()
 

@@ -66,7 +66,10 @@ def _stated(views: Sequence[View]) -> Iterator[list[Point | None]]:
 
 def _grids(lengths: Sequence[int], views: Sequence[View]) -> list[tuple[Point, ...]]:
     """Each view's places in lines of these lengths, one way or to and fro. Which way an axis runs is found later."""
-    ranks = {view.name: k for k, view in enumerate(sorted(views, key=lambda view: natural_order(view.name)))}
+    ranks = {
+        view.name: k
+        for k, view in enumerate(sorted(views, key=lambda view: natural_order(str(view.path or view.name))))
+    }
 
     def places(rank: int) -> Iterator[Point]:
         for length in lengths:

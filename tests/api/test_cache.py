@@ -9,7 +9,7 @@ from PIL import Image
 
 from stitcher.api import cache
 from stitcher.api.cache import ImageCache
-from stitcher.io.header import open_views
+from tests.cards import open_views
 from tests.io.photo_kinds import deep, image, jpeg, scene
 
 

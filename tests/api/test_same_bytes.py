@@ -9,10 +9,9 @@ import pytest
 
 import stitcher
 from stitcher.api import pipeline
-from stitcher.io.header import open_views
 from stitcher.model.options import Options
 from stitcher.runtime.workers import Workers
-from tests.cards import row, save_all
+from tests.cards import open_views, row, save_all
 from tests.unkind import hand_held
 
 
