@@ -18,8 +18,8 @@ from stitcher.runtime.arrays import Floats, Pixels
 PEDESTAL = 0.25
 BURNT = 248 / 255  # share of white from which a pixel is taken to be burnt out
 # Levels that a pixel may lose for each level that it is short of burnt out. The steep one leaves a photo that has only
-# specks of white to its gain; the gentle one draws no rim around a burnt-out sky.
-_FALL, _GENTLE_FALL = 5, 1.5
+# specks of white to its gain; the gentle one draws no rim around a burnt-out sky or cloud.
+_FALL, _GENTLE_FALL = 5, 1
 _UNSEEN_LIFT = 0.25  # levels of an integer type; less is lost in the rounding
 DEPTHS = {"B": cv2.CV_8U, "H": cv2.CV_16U, "f": cv2.CV_32F}  # OpenCV's, by numpy's type code
 _Enlarger = Callable[[Floats], Floats]
@@ -61,8 +61,7 @@ class Tone:
             lift = lift if np.abs(lift).max() > _UNSEEN_LIFT * clips else None
         most_lost = max(0, 1 - float(total.min())) - (0 if lift is None else min(0, float(lift.min())) / white)
         floor = self._floor(pixels, most_lost) if clips else None
-        if clips and not self.shoulder and pixels.max() / white * (2 * gain.max() - 1) > 1:
-            # With no shoulder to keep highlights in order, a value's distance from white may at most halve.
+        if clips and self._nears_white(pixels.max() / white, gain.max()):
             ceiling = ~(~pixels >> 1)
             self._scale(pixels, gain, None, enlarged)
             cv2.min(pixels, ceiling, dst=pixels)
@@ -70,6 +69,10 @@ class Tone:
         self._scale(pixels, total, lift, enlarged)
         if floor is not None:
             cv2.max(pixels, floor, dst=pixels)
+
+    def _nears_white(self, value: float, gain: float) -> bool:
+        """A value's distance from white may at most halve. The shoulder alone would let a bright cloud clip."""
+        return bool(value * (2 * factor_at(value, np.asarray(gain), self.shoulder) - 1) > 1)
 
     def _scale(self, pixels: Pixels, gain: Floats, lift: Floats | None, enlarged: _Enlarger) -> None:
         """With one rounding."""

@@ -7,6 +7,17 @@ each_type = pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 
 
 @each_type
+@pytest.mark.parametrize("gain", [0.7, 1.7])
+def test_a_cloud_keeps_its_contrast_within_a_factor_of_two_under_the_curve(gain, dtype):
+    white = np.iinfo(dtype).max
+    ramp = np.linspace(0.6 * white, white, 9)[None].astype(dtype)
+    pixels = ramp.copy()
+    Tone(0.7, has_white=True).expose(pixels, np.full(ramp.shape, gain, np.float32))
+    slopes = np.diff(pixels.astype(int)) / np.diff(ramp.astype(int))
+    assert slopes.min() > 0.45 and slopes.max() < 2.05
+
+
+@each_type
 @pytest.mark.parametrize("gain", [0.7, 1, 1.5])
 def test_a_gain_keeps_white_and_the_order_of_highlights(gain, dtype):
     white = np.iinfo(dtype).max
@@ -21,7 +32,7 @@ def test_a_gain_keeps_white_and_the_order_of_highlights(gain, dtype):
 @pytest.mark.parametrize("gain", [0.6, 1.6])
 def test_a_gain_multiplies_the_light_under_the_curve(gain, dtype):
     white = np.iinfo(dtype).max
-    ramp = np.linspace(0.3 * white, 0.85 * white, 30)[None].astype(dtype)
+    ramp = np.linspace(0.3 * white, (0.85 if gain < 1 else 0.6) * white, 30)[None].astype(dtype)  # below the roll-off
     pixels = ramp.copy()
     Tone(0.7).expose(pixels, np.full(ramp.shape, gain, np.float32))
     assert log_light(pixels / white, 0.7) - log_light(ramp / white, 0.7) == pytest.approx(np.log(gain), abs=0.012)
