@@ -19,6 +19,7 @@ from stitcher.compose.flow import Flow, flow_between, length
 from stitcher.compose.mesh import Mesh, Pulls
 from stitcher.compose.seam_correction import seam_between
 from stitcher.compose.warped_preview import Overlap, WarpedPreview, WrappedGrid
+from stitcher.geometry.camera import Motion
 from stitcher.image import grid
 from stitcher.image.filters import grey_of
 from stitcher.image.raster import Raster
@@ -76,7 +77,12 @@ class _Ties:
 
 
 def parallax_test(alignment: Alignment, preview_steps: Mapping[int, float]) -> Callable[[Overlap], bool]:
-    """Where the cameras fit to a fraction of a pixel, optical flow would add only its own noise."""
+    """Where the cameras fit to a fraction of a pixel, optical flow would add only its own noise.
+
+    A subject that only slid past a lens, as on a stage, has no parallax: flow would follow dust and printed scale bars.
+    """
+    if alignment.motion is Motion.TRANSLATION:
+        return lambda _: False
     misfits = {
         link.key: float(np.percentile(alignment.errors(link), 95)) / preview_steps[link.b] for link in alignment.links
     }
@@ -223,9 +229,18 @@ def _balanced(
     meshes = held | free
     ties = {part: each for part, each in ties.items() if free.keys() & {part.a, part.b}}
 
+    stencils = {
+        (part, view): meshes[view].stencil(places)
+        for part, each in ties.items()
+        for view, places in zip((part.a, part.b), each.places, strict=True)
+        if view in meshes
+    }
+
     def pulls_of(part: Overlap, tolerance: float) -> list[Pulls]:
-        sides = zip((part.a, part.b), ties[part].places, strict=True)
-        displacements = np.array([meshes[view].at(places) if view in meshes else 0 * places for view, places in sides])
+        displacements = np.zeros(ties[part].places.shape)
+        for side, view in enumerate((part.a, part.b)):
+            if view in meshes:
+                displacements[side] = meshes[view].under(stencils[part, view])
         moves = np.array([part.a in free, part.b in free])
         return ties[part].pulls(displacements, tolerance, moves / moves.sum())
 
@@ -238,11 +253,11 @@ def _balanced(
         for view in (part.a, part.b):
             widest[view] = max(widest[view], each.gaps().max())
     for tolerance in _TOLERANCES:
+        due = [view for view in free if widest[view] > tolerance / 2 or tolerance == _TOLERANCES[-1]]
         pulls = defaultdict(list)
-        for part in ties:
+        for part in (part for part in ties if part.a in due or part.b in due):
             for view, side in zip((part.a, part.b), pulls_of(part, tolerance), strict=True):
                 pulls[view].append(side)
-        due = [view for view in free if widest[view] > tolerance / 2 or tolerance == _TOLERANCES[-1]]
         meshes |= dict(zip(due, workers.map(partial(pulled, pulls=pulls), due), strict=True))
     return held | {view: meshes[view].bounded() for view in free}
 

@@ -89,19 +89,24 @@ class Mesh:
 
     def at(self, points: Floats) -> Floats:
         """The displacements of points (n, 2)."""
-        knots, shares = self._stencil(points)
+        return self.under(self.stencil(points))
+
+    def under(self, stencil: tuple[Integers, Floats]) -> Floats:
+        """The same from the points' `stencil`, which stays as it is while the sheet moves."""
+        knots, shares = stencil
         return np.asarray(shares[:, None] @ self.knots.reshape(-1, 2).take(knots, 0))[:, 0]
 
     def pulled(self, pulls: Pulls) -> "Mesh":
         """The sheet in balance with some springs. It first stiffens wherever it is near a bound."""
-        strains, bows = self._loads()
+        knots, shares = self.stencil(np.vstack([pulls.places, self.edges.places]))
+        pulled, held = np.s_[: len(pulls.places)], np.s_[len(pulls.places) :]
+        strains, bows = self._loads((knots[held], shares[held]))
         stretching = self.stretching * np.maximum(strains / _YIELD, 1) ** 3
         straightness = self.straightness * np.maximum(bows / _YIELD, 1) ** 2
         count, edges = self.knots.size // 2, self.edges
         # An edge is held by springs across it, less what they would do against shifting or turning it whole.
         across = np.sqrt(straightness / np.bincount(edges.edge))[edges.edge, None] * edges.normals
         weights = np.vstack([pulls.weights, across[:, None] * across[..., None]])
-        knots, shares = self._stencil(np.vstack([pulls.places, edges.places]))
         pairs, products = (knots[..., None] * count + knots[:, None]).ravel(), shares[..., None] * shares[:, None]
         normal, sheet = np.empty((2, count, 2, count)), _sheet(self.knots.shape, stretching)
         for i, j in ((0, 0), (0, 1), (1, 1)):
@@ -114,7 +119,6 @@ class Mesh:
             sums = np.bincount(index.ravel(), (vectors[..., None] * shares[points, None]).ravel(), size * 2 * count)
             return sums.reshape(size, 2 * count)
 
-        pulled, held = np.s_[: len(pulls.places)], np.s_[len(pulls.places) :]
         trends = edges.trends * np.sqrt([1, 1 - _STEADINESS])[:, None]
         whole = np.vstack([forces(held, trend[:, None] * across, edges.edge, len(straightness)) for trend in trends])
         load = forces(pulled, np.vecdot(pulls.weights, pulls.goals[:, None]), 0, 1).T
@@ -123,7 +127,8 @@ class Mesh:
 
     def bounded(self) -> "Mesh":
         """Eased off as a whole, if stiffening was not enough to keep it within its bounds."""
-        return replace(self, knots=self.knots / max(float(each.max(initial=1)) for each in self._loads()))
+        loads = self._loads(self.stencil(self.edges.places))
+        return replace(self, knots=self.knots / max(float(each.max(initial=1)) for each in loads))
 
     def field(self, photo: WarpedPreview) -> Raster:
         points = field_points(photo, _FIELD_CELLS)
@@ -135,10 +140,10 @@ class Mesh:
     def _span(self) -> float:
         return math.hypot(*self.size) / _SPANS
 
-    def _loads(self) -> tuple[Floats, Floats]:
+    def _loads(self, on_edges: tuple[Integers, Floats]) -> tuple[Floats, Floats]:
         """The strain between neighbouring knots, which bounds the spline's, and each edge's bow; 1 is at the bound."""
         first, second = self.knots.reshape(-1, 2)[_lattice(*self.knots.shape[:2])[0]]
-        return np.hypot(*(first - second).T) / (self._span * MOST_STRAIN), self.edges.bows(self.at(self.edges.places))
+        return np.hypot(*(first - second).T) / (self._span * MOST_STRAIN), self.edges.bows(self.under(on_edges))
 
     def _along(self, values: Floats, axis: int) -> tuple[Integers, Floats]:
         """Along one axis, the first of the three knots that bear on each value, and their shares (n, 3).
@@ -150,7 +155,7 @@ class Mesh:
         part, first = np.modf(place)
         return first.astype(int), np.column_stack([(1 - part) ** 2 / 2, 0.5 + part * (1 - part), part**2 / 2])
 
-    def _stencil(self, points: Floats) -> tuple[Integers, Floats]:
+    def stencil(self, points: Floats) -> tuple[Integers, Floats]:
         """The nine knots that bear on each of the points (n, 2), and their shares."""
         (left, across), (top, down) = self._along(points[:, 0], 0), self._along(points[:, 1], 1)
         columns, (below, beside) = self.knots.shape[1], np.divmod(np.arange(9), 3)

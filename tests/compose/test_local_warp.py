@@ -8,6 +8,7 @@ import pytest
 
 import stitcher
 from stitcher.compose.mesh import MOST_STRAIN, Mesh, Pulls
+from stitcher.geometry.camera import Motion
 from stitcher.image.raster import Raster
 from stitcher.image.segments import straight_edges
 from tests.scenes import flat_world, rotation, scan
@@ -121,3 +122,12 @@ def test_an_edge_is_found_whole_behind_what_hides_its_middle():
     edges = straight_edges(Raster(cv2.circle(pixels, (200, 140), 50, 20, -1), step=2))
     longest = edges[np.ptp(edges[..., 0], axis=1).argmax()]
     assert np.ptp(longest[:, 0]) > 770 and longest[:, 1] == pytest.approx(199 + longest[:, 0] * 0.2, abs=3)
+
+
+def test_tiles_from_a_stage_are_never_warped():
+    tiles = [scan(flat_world(), (x, 500)).pixels.copy() for x in (500, 800)]
+    wobble = np.float32(np.mgrid[: tiles[1].shape[0], : tiles[1].shape[1]])
+    tiles[1] = cv2.remap(tiles[1], wobble[1] + 1.5 * np.sin(wobble[0] / 25), wobble[0], cv2.INTER_CUBIC)
+    panorama = stitcher.stitch(tiles, mode="flat", exact=False)
+    assert panorama.alignment.motion is Motion.TRANSLATION
+    assert not any(layer.displacement for layer in panorama.plan.layers)
