@@ -67,7 +67,7 @@ _GROUPS = {
         ),
         _option("--projection", f"One of {', '.join(PROJECTIONS)}.", click.Choice(PROJECTIONS), "NAME"),
         _option("--crop/--no-crop", "By default, crop unless the subject is flat."),
-        _option("--fill/--no-fill", "Fill every gap, or none. By default, only plain sky."),
+        _option("--fill/--no-fill", "Fill every gap, or none. By default, only plain sky and pinholes."),
         _option("--exact/--no-exact", "Copy each pixel unchanged. By default, for instrument data and screenshots."),
         _option("--geo", "Write a north-up GeoTIFF map, from the photos' GPS."),
         _option("--yaw", "Turn the view to the right.", float, "DEGREES"),

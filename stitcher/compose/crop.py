@@ -11,13 +11,18 @@ _FILL_PRICE = 0.3  # of a cell of made-up sky, in the unit of `Overview.worth`
 _SKY_GAIN = 0.01  # of a cell of real sky that it lets in: more sky is no reason to make some up
 _LEAST_GAIN = 1.03  # times as much of the subject, for any sky to be made up
 _CIRCLE_WORTH = 2  # a full circle is opened only for a crop that is worth this many times as much
+_PLANET_RIM = np.radians(15)  # beyond the horizon: what stands there gives a little planet its outline
 
 
-def crop_box(overview: Overview, fills_sky: bool, keeps_zenith: bool = False, keeps_holes: bool = False) -> Box:
-    """The cells to keep. With `fills_sky` they may hold gaps in the sky, as far as those let in more of the subject."""
-    allowed = overview.solid | overview.holes if keeps_holes else overview.solid
+def crop_box(overview: Overview, fills: bool, keeps_zenith: bool = False, keeps_holes: bool = False) -> Box:
+    """The cells to keep. With `fills` they may hold pinholes, and gaps in the sky that let in more of the subject."""
+    allowed = overview.solid | overview.pinholes if fills else overview.solid
+    if keeps_holes or overview.is_tilted_sphere or overview.pole is not None:
+        allowed = allowed | overview.holes
+    if overview.pole is not None:
+        return _around_pole(overview, overview.pole, allowed, fills)
     plain = _best_box(overview, allowed)
-    if not (fills_sky and overview.open_sky.any()):
+    if not (fills and overview.open_sky.any()):
         return plain
     box = _best_box(overview, allowed | overview.open_sky)
     is_circle = overview.is_closed and box.width == overview.canvas.width
@@ -32,6 +37,20 @@ def crop_box(overview: Overview, fills_sky: bool, keeps_zenith: bool = False, ke
         box = box._replace(left=box.left + left, right=box.left + right)
     opens_circle = is_circle and plain.width < box.width
     return box if opens_circle or subject[box.slices].sum() > _LEAST_GAIN * subject[plain.slices].sum() else plain
+
+
+def _around_pole(overview: Overview, pole: Floats, allowed: Mask, fills: bool) -> Box:
+    """The largest square with the pole in its middle; or all, if that square would cut into the planet."""
+    planet = overview.solid & (overview.sines(pole) > -np.sin(_PLANET_RIM))
+    x, y = np.rint(overview.canvas.canvas_from_world(pole)).astype(int).tolist()
+    with_sky = allowed | overview.open_sky if fills else allowed
+    for usable, needed in ((allowed, overview.solid & ~overview.sky), (with_sky, planet)):
+        rows, columns = np.nonzero(~usable)
+        reach = int(np.maximum(np.abs(columns - x), np.abs(rows - y)).min(initial=max(usable.shape)))
+        box = Box.from_rect(x, y, 1, 1).grown(reach - 1) & overview.canvas.box
+        if np.count_nonzero(needed[box.slices]) == np.count_nonzero(needed):
+            return box
+    return overview.canvas.box
 
 
 def _best_box(overview: Overview, allowed: Mask) -> Box:

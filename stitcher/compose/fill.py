@@ -50,10 +50,13 @@ def whole_fill(
     layers: Mapping[int, Layer],
     mosaic: Pixels,
     owners: WrappedGrid,
+    sky_gaps: Mask | None = None,
 ) -> Fill:
-    """For gaps of any kind."""
+    """For gaps of any kind. Those in `sky_gaps` get nothing but sky."""
     small = owners.canvas
     skyness = np.clip(4 * overview.skyness - 2.5, 0, 1)
+    if sky_gaps is not None:
+        skyness[grid.dilate(sky_gaps, 3)] = 1
     colour = _continued(overview, overview.solid)
     if sky := sky_fill(overview, gaps, photos, owners) if overview.sky.any() else None:
         colour += skyness[..., None] * (sky.colour - colour)

@@ -16,9 +16,7 @@ from stitcher.model.options import Options
 from stitcher.model.plan import Fill, Layer
 from stitcher.runtime.arrays import Floats, Mask
 
-_MOSTLY_SKY = (
-    0.8  # share of a gap, and of all a frame's gaps; a saved crop ends where the sky does, within a cell or so
-)
+_MOSTLY_SKY = 0.8  # share of a gap, and of all a frame's gaps; a saved crop may end a cell or so past the sky
 
 
 @dataclass(frozen=True)
@@ -64,9 +62,9 @@ def finished(draft: Draft, options: Options, frame: Canvas | None) -> Finish:
         small, np.zeros_like(colour) if is_blind and crops else colour, draft.solid, draft.down, corners
     )
     box = _cells(overview.canvas, corners) & overview.canvas.box
-    keeps_holes = bool(options.fill) or overview.surrounds_nadir
     if crops:
-        if not (box := crop_box(overview, fills_sky, fills_sky and corners[0, 1] <= -np.pi / 2, keeps_holes)).area:
+        keeps_zenith = fills_sky and corners[0, 1] <= -np.pi / 2
+        if not (box := crop_box(overview, fills_sky, keeps_zenith, keeps_holes=bool(options.fill))).area:
             return as_it_is
         corners = overview.canvas.corners(box).clip(corners[0], corners[1])
     gaps = np.zeros_like(overview.solid)
@@ -76,17 +74,29 @@ def finished(draft: Draft, options: Options, frame: Canvas | None) -> Finish:
     if options.fill:
         made_up, fill = gaps, whole_fill(overview, gaps, draft.photos, draft.layers, colour, draft.owners)
     else:
-        labels, areas, skies = pieces_of(gaps, overview.open_sky)
-        made_up = gaps & (skies > _MOSTLY_SKY * areas).take(labels)
+        pinholes = gaps & overview.pinholes
+        made_up = _sky_gaps(overview, gaps) | pinholes
         if not (fills_sky and made_up.any()) or (frame and made_up.sum() < _MOSTLY_SKY * gaps.sum()):
             return Finish(corners, has_gaps=True)
-        fill = sky_fill(overview, made_up, draft.photos, draft.owners)
+        if pinholes.any():
+            fill = whole_fill(overview, made_up, draft.photos, draft.layers, colour, draft.owners, made_up & ~pinholes)
+        else:
+            fill = sky_fill(overview, made_up, draft.photos, draft.owners)
         if (left_open := gaps & ~made_up).any():
             fill = replace(fill, left_open=grid.dilate(left_open, 1).astype(np.float32))
     cells = _cells(small, corners)
     shown = sum(np.count_nonzero(draft.owners.values[part.slices] >= 0) for part in [cells & small.box] if part.area)
     filled = (1 - shown / max(cells.area, 1)) * float(made_up.sum() / gaps.sum())
     return Finish(corners, fill.left_open is not None, fill, filled)
+
+
+def _sky_gaps(overview: Overview, gaps: Mask) -> Mask:
+    """Whole gaps. The corners around a little planet count as one, since a single filled one would look broken."""
+    labels, areas, skies = pieces_of(gaps, overview.open_sky)
+    sky: Mask = (skies > _MOSTLY_SKY * areas).take(labels)
+    if overview.pole is not None and (around := gaps & ~overview.holes).any():
+        sky[around] = overview.open_sky[around].mean() > _MOSTLY_SKY
+    return sky
 
 
 def _cells(canvas: Canvas, corners: Floats) -> Box:

@@ -117,6 +117,8 @@ def _by_geometry(level: Aim, name: str) -> tuple[Aim, Floats]:
     rays = rays @ new_from_old.T
     pitch = _middle(np.arctan2(rays[:, 1], rays[:, 2]))
     gaze = rotation_about(np.array([pitch, 0, 0]))
+    if not is_column and rays[:, 2].min() < -np.cos(_LEVEL_GAZE) and (rays @ gaze[2]).min() < 0:
+        pitch, gaze = 0, np.eye(3)  # a ring or a sphere has no middle
     is_level = abs(pitch) < _LEVEL_GAZE
     projection = projections.BY_NAME.get(name) or _best_projection(rays, rays @ gaze.T, pitch, is_column)
     faces_picture = projection in (projections.PLANAR, projections.PANINI, projections.STEREOGRAPHIC) and not is_level
@@ -144,7 +146,7 @@ def _by_content(found: Aim, gaze: Floats, previews: Mapping[int, Preview], is_au
     if not rivals:
         return found
     sketch = _sketch(found, previews)
-    least = _RIVAL_GAIN * sketch.worth[crop_box(sketch, fills_sky=True).slices].sum()
+    least = _RIVAL_GAIN * sketch.worth[crop_box(sketch, fills=True).slices].sum()
     first = next(iter(found.cameras))
     for rival in rivals if least < sketch.worth.sum() else ():
         if (kept := _kept(sketch, rival, rival.cameras[first].rotation.T @ found.cameras[first].rotation)) > least:
@@ -163,7 +165,8 @@ def _kept(sketch: Overview, rival: Aim, rival_from_sketch: Floats) -> float:
     canvas = canvas_of_at_most(_SKETCH_CELLS / 1e6, rival.extent, rival.projection, math.inf)
     rays = canvas.world_from_canvas(*grid.cell_centres(canvas.box))
     points = sketch.canvas.canvas_from_world(rays @ rival_from_sketch).astype(np.float32)
-    allowed = cv2.remap((sketch.solid | sketch.open_sky).view(np.uint8), points, None, cv2.INTER_NEAREST) > 0
+    usable = sketch.solid | sketch.open_sky | sketch.pinholes
+    allowed = cv2.remap(usable.view(np.uint8), points, None, cv2.INTER_NEAREST) > 0
     steps = np.stack([np.gradient(points, axis=axis) for axis in (0, 1)])
     areas = np.abs(steps[0, ..., 0] * steps[1, ..., 1] - steps[0, ..., 1] * steps[1, ..., 0])
     worth = grid.sample(sketch.worth, points) * areas

@@ -11,6 +11,7 @@ import numpy as np
 from stitcher.compose.warped_preview import WarpedPreview, WrappedGrid
 from stitcher.geometry.box import Box
 from stitcher.geometry.canvas import Canvas
+from stitcher.geometry.rotation import unit
 from stitcher.image import grid
 from stitcher.image.filters import grey_of
 from stitcher.runtime.arrays import Floats, Integers, Mask, Pixels
@@ -29,6 +30,7 @@ _TAPER = 1.4  # times as wide four cells further in; such a subject ends within 
 _FULL_DETAIL = 40  # grey levels across three cells
 _SKYLINE = 0.03  # of the picture's shorter side: the top of a subject, and the room that it needs above it
 _SPHERE, _TILTED = 0.375, np.radians(15)  # the least height of a sphere, for its width; and the least tilt
+_PINHOLES = 0.005  # share of the picture that they may take together
 _NEARBY = (41, 15)  # cells; a sky changes less across than down
 _SQUARE = np.ones((3, 3), np.uint8)
 
@@ -65,7 +67,7 @@ class Overview:
         if self.down is None or not self.solid.any():
             return np.zeros_like(self.solid)
         red, green, blue = (np.ascontiguousarray(self.colour[..., k]) for k in (0, self.colour.shape[2] // 2, -1))
-        high, light = self.solid & self._is_above_horizon(self.down), np.percentile(blue[self.solid][::7], 75)
+        high, light = self.solid & (self.sines(self.down) < 0), np.percentile(blue[self.solid][::7], 75)
         is_blue = cv2.subtract(blue, cv2.max(red, green)) > _CLEAR_BLUE
         coloured = high & (is_blue | (blue > _SKY_LIGHT * light) & (cv2.max(red, green) < _SKY_WARMTH * blue))
         at_top, at_rim = ~np.pad(self.solid, ((1, 0), (0, 0)))[:-1], ~grid.erode(self.solid, 1, edge=False)
@@ -110,24 +112,44 @@ class Overview:
     @cached_property
     def holes(self) -> Mask:
         """The gaps that photos surround."""
-        border = np.full_like(self.solid, not self._is_tilted_sphere)
+        border = np.full_like(self.solid, not self.is_tilted_sphere)
         border[1:-1, slice(None) if self.is_closed else slice(1, -1)] = False
         labels, areas, outside = pieces_of(~self.solid, border)
         return np.asarray(((areas > 0) & (outside == 0)).take(labels))
 
+    @cached_property
+    def pinholes(self) -> Mask:
+        """The holes, other than in the sky, that are too small to be worth a crop. The smallest count first."""
+        labels, areas, skies = pieces_of(self.holes, self.open_sky)
+        areas[skies == areas] = 0
+        order = np.argsort(areas, kind="stable")
+        totals = areas[order].cumsum()[np.argsort(order)]
+        return np.asarray(((areas > 0) & (totals <= _PINHOLES * np.count_nonzero(self.solid))).take(labels))
+
     @property
-    def _is_tilted_sphere(self) -> bool:
+    def is_tilted_sphere(self) -> bool:
         """No crop along its rows could take off the nadir and leave the horizon."""
         is_sphere = self.is_closed and self.canvas.height > _SPHERE * self.canvas.width
         return is_sphere and self.down is not None and bool(self.down[1] < np.cos(_TILTED))
 
-    @property
-    def surrounds_nadir(self) -> bool:
-        """Whether nobody shot the ground at their feet, and that is a hole in the picture, as in a little planet."""
-        if self.down is None or self._is_tilted_sphere:
-            return self._is_tilted_sphere
-        x, y = np.rint(self.canvas.canvas_from_world(self.down))
-        return bool(0 <= x < self.canvas.width and 0 <= y < self.canvas.height and self.holes[int(y), int(x)])
+    @cached_property
+    def pole(self) -> Floats | None:
+        """Down or up, if the picture goes all round it, as a little planet does; None if it does not."""
+        if self.down is None or self.canvas.projection.wraps:
+            return None
+        turns, axes = np.linspace(0, 2 * np.pi, 72)[:, None], np.linalg.svd(self.down[None])[2]
+        horizon = np.cos(turns) * axes[1] + np.sin(turns) * axes[2]
+        for pole in (self.down, -self.down):
+            if self._all_in(self.holes & ~self.pinholes & ~self.open_sky, pole[None]):
+                return pole
+            if self._all_in(self.solid | self.holes, np.vstack([pole, horizon])):
+                return pole
+        return None
+
+    def _all_in(self, region: Mask, rays: Floats) -> bool:
+        cells = np.rint(self.canvas.canvas_from_world(rays))
+        is_inside = ((cells >= 0) & (cells < region.shape[::-1])).all()
+        return bool(is_inside and region[*cells.astype(int).T[::-1]].all())
 
     @cached_property
     def worth(self) -> Floats:
@@ -167,11 +189,12 @@ class Overview:
         covered = self.solid * np.uint8(255)
         return cv2.subtract(cv2.dilate(levels & covered, _SQUARE), cv2.erode(levels | ~covered, _SQUARE))
 
-    def _is_above_horizon(self, down: Floats) -> Mask:
+    def sines(self, pole: Floats) -> Floats:
+        """Of each cell's angle from the horizon, towards a pole."""
         step = 4
         cells = grid.cells_around(self.canvas.box, step)
-        depths = self.canvas.world_from_canvas(*grid.cell_centres(cells, step)) @ down
-        return grid.enlarge(depths.astype(np.float32), cells, step, self.canvas.box) < 0
+        sines = unit(self.canvas.world_from_canvas(*grid.cell_centres(cells, step))) @ pole
+        return grid.enlarge(sines.astype(np.float32), cells, step, self.canvas.box)
 
 
 def mosaic(photos: Iterable[WarpedPreview], canvas: Canvas, owners: WrappedGrid | None = None) -> tuple[Pixels, Mask]:

@@ -32,7 +32,7 @@ class Options:
     mode: str = "auto"
     projection: str = "auto"
     crop: bool | None = None  # None: unless the subject is flat, or every gap is filled
-    fill: bool | None = None  # None: only plain sky, and only for a crop
+    fill: bool | None = None  # None: only plain sky and pinholes, and only for a crop
     exact: bool | None = None  # None: for instrument data, and for screenshots whose overlaps are identical
     yaw: float = 0.0  # degrees by which the view turns right,
     pitch: float = 0.0  # then up,

@@ -1,5 +1,6 @@
 """Crop and fill, against the true scene."""
 
+from dataclasses import replace
 from functools import cache
 
 import cv2
@@ -9,9 +10,11 @@ import pytest
 import stitcher
 from stitcher.compose.crop import best_rectangle
 from stitcher.compose.overview import Overview
+from stitcher.compose.plan import compose
 from stitcher.geometry.box import Box
 from stitcher.geometry.canvas import Canvas
-from stitcher.geometry.projection import PLANAR
+from stitcher.geometry.projection import BY_NAME, PLANAR
+from stitcher.model.options import Options
 from stitcher.render.tiles import as_array
 from tests.scenes import SPHERE_WIDTH, World, flat_world, photograph, scan, sphere_world
 from tests.truth import stitched, true_picture
@@ -39,6 +42,18 @@ def row_with_tower(noise=0):
 def hemisphere():
     poses = [(45 * k, -12) for k in range(8)] + [(60 * k, -55) for k in range(6)] + [(0, -90)]
     return [photograph(sphere_world(sky=True), *pose, fov=80) for pose in poses]
+
+
+@cache
+def earth():
+    return World(np.uint8(sphere_world().pixels * (1, 0.7, 0.1) + (30, 0, 0)), sphere_world().locate)
+
+
+@cache
+def around_a_pinhole():
+    """Four photos that leave about 2° by 2° unseen in their middle, and are linked past it."""
+    poses = [(-31, -12), (12, -24.4), (31, 12), (-12, 24.4)]
+    return [photograph(earth(), *pose, fov=60) for pose in poses]
 
 
 def staggered_tiles():
@@ -101,8 +116,7 @@ def test_nothing_is_made_up_against_the_options(options):
 
 
 def test_a_ragged_picture_without_sky_is_cropped_and_not_filled():
-    earth = World(np.uint8(sphere_world().pixels * (1, 0.7, 0.1) + (30, 0, 0)), sphere_world().locate)
-    panorama = stitched([photograph(earth, 25 * k, 14 * k - 20) for k in range(4)])
+    panorama = stitched([photograph(earth(), 25 * k, 14 * k - 20) for k in range(4)])
     assert seen(panorama).all() and panorama.describe()["filled"] == 0
 
 
@@ -116,12 +130,57 @@ def test_a_hemisphere_becomes_a_whole_sphere():
 
 def test_a_little_planet_is_not_cropped_to_one_side_of_its_unshot_nadir():
     panorama = stitched(hemisphere()[:8], projection="little-planet")
-    shown = panorama.to_array(alpha=True)[..., 3] > 0
-    assert not shown[panorama.height // 2, panorama.width // 2] and np.mean(shown != seen(panorama)) < 0.02
+    picture, canvas = panorama.to_array(alpha=True), panorama.plan.canvas
+    shown = picture[..., 3] > 0
+    x, y = np.meshgrid(np.arange(canvas.width), np.arange(canvas.height))
+    ground = canvas.world_from_canvas(x, y)[..., 1] > 0
+    assert not shown[panorama.height // 2, panorama.width // 2] and np.mean((shown != seen(panorama))[ground]) < 0.02
+    assert not ground[[0, -1]].any() and not ground[:, [0, -1]].any()
     assert shown[[0, -1]].all() and shown[:, [0, -1]].all()
     assert (
         stitched(hemisphere()[:8], projection="little-planet", crop=True, fill=True).to_array(alpha=True)[..., 3].all()
     )
+
+
+@cache
+def aligned(shape):
+    ring = [(45 * k, 0) for k in range(8)]
+    dome = [(45 * k, pitch) for pitch in (-40, 40) for k in range(8)] + [(0, -90), (0, 90)]
+    poses = {"row": ring[:2], "ring": ring, "sphere": ring + dome}[shape]
+    return stitched([photograph(earth(), *pose, fov=72) for pose in poses], max_megapixels=0.05, local_warp=False)
+
+
+@pytest.mark.parametrize("projection", BY_NAME)
+@pytest.mark.parametrize("shape", ["row", "ring", "sphere"])
+def test_every_projection_keeps_the_horizon_and_has_no_gap_but_around_an_unshot_pole(shape, projection):
+    first, options = aligned(shape), Options(projection=projection, max_megapixels=0.05, local_warp=False)
+    if shape != "row" and projection in ("planar", "panini"):
+        with pytest.raises(stitcher.StitchError, match="too wide"):
+            compose(first.alignment, first.cache.previews, options, first.workers)
+        return
+    panorama = replace(first, plan=compose(first.alignment, first.cache.previews, options, first.workers))
+    shown, canvas = panorama.to_array(alpha=True)[..., 3] > 0, panorama.plan.canvas
+    has_open_pole = shape == "ring" and projection in ("little-planet", "transverse-mercator")
+    assert shown.all() != has_open_pole and np.mean(shown != seen(panorama)) < 0.02
+    turns = np.radians(np.arange(360) + 0.5)
+    horizon = canvas.canvas_from_world(np.column_stack([np.sin(turns), 0 * turns, np.cos(turns)]))
+    degrees = ((horizon > -1) & (horizon < (canvas.width, canvas.height))).all(1).sum()
+    drawn = {"stereographic": 235, "transverse-mercator": 155}  # the latter has the back half on its edges
+    assert degrees >= (80 if shape == "row" else drawn.get(projection, 350))
+    if shape != "row" and projection == "little-planet":
+        assert canvas.centre == pytest.approx((canvas.width / 2, canvas.width / 2), rel=0.03)
+        assert canvas.height == pytest.approx(canvas.width, rel=0.03)
+        assert canvas.width / canvas.scale > 4 * np.tan(np.radians(105 / 2))  # up to 15° above the horizon
+
+
+def test_a_pinhole_is_filled_and_does_not_halve_the_picture():
+    views = around_a_pinhole()
+    panorama, unfilled = stitched(views), stitched(views, fill=False)
+    picture, hole = panorama.to_array(alpha=True), ~seen(panorama)
+    assert 0 < hole.mean() < 0.005 and panorama.describe()["filled"] == pytest.approx(hole.mean(), rel=0.5)
+    assert picture[..., 3].all() and picture[hole, 0].min() > 20
+    assert panorama.width * panorama.height > 1.5 * unfilled.width * unfilled.height and seen(unfilled).all()
+    assert stitched(views, crop=False).describe()["filled"] == 0
 
 
 def test_a_tilted_sphere_keeps_its_horizon_and_leaves_its_nadir_open():
@@ -159,7 +218,7 @@ def test_a_saved_project_gives_the_filled_picture_again(tmp_path):
 
 
 def test_a_flat_subject_is_filled_only_if_asked_and_then_with_its_own_texture():
-    plain, filled = (stitched(staggered_tiles(), fill=fill) for fill in (None, True))
+    plain, filled = (stitched(staggered_tiles(), fill=fill, exact=False) for fill in (None, True))
     before, after = plain.to_array(alpha=True), filled.to_array(alpha=True)
     gaps = before[..., 3] == 0
     assert plain.describe()["filled"] == 0 and filled.describe()["filled"] == pytest.approx(gaps.mean(), abs=0.01)
