@@ -16,7 +16,7 @@ from stitcher.model.options import Options
 def matched(photos: Iterable[int], matcher: Matcher, previews: Mapping[int, Preview], options: Options) -> ViewGraph:
     """The view graph, with the lenses of those photos that are fisheyes. Each camera is judged apart."""
     graph = matcher.match(photos)
-    if options.lens == "rectilinear" or options.mode == "flat" or options.exact or graph.corners:
+    if not options.may_be_fisheye or graph.corners:
         return graph
     cameras = defaultdict(list)
     for view in graph.views.values():

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,7 @@ from stitcher.runtime.workers import Workers, usable_cores
 
 if TYPE_CHECKING:
     from stitcher.align import omissions, placement, solve, stage
-    from stitcher.api import brackets, exactness, fisheye, panorama, projects, video
+    from stitcher.api import brackets, exactness, fisheye, panorama, projects, spheres, video
     from stitcher.api.panorama import Panorama
     from stitcher.compose import plan
     from stitcher.geometry.canvas import Canvas
@@ -44,7 +45,7 @@ else:
     brackets, stacks = lazy.module("stitcher.api.brackets"), lazy.module("stitcher.match.stacks")
     exactness, stage = lazy.module("stitcher.api.exactness"), lazy.module("stitcher.align.stage")
     video, fisheye = lazy.module("stitcher.api.video"), lazy.module("stitcher.api.fisheye")
-    geo = lazy.module("stitcher.model.geo")
+    geo, spheres = lazy.module("stitcher.model.geo"), lazy.module("stitcher.api.spheres")
     plan, matcher = lazy.module("stitcher.compose.plan"), lazy.module("stitcher.match.matcher")
 
 
@@ -114,12 +115,16 @@ def _from_video(name: str, options: Options, on_survey: Callable[[Survey], None]
 
 def survey(photos: Sequence[View], options: Options, workers: Workers) -> Survey:
     photos = ranked(masked(photos, options.mask))
-    if len(photos) < 2:
-        given = f"{photos[0].name} is the only photo" if photos else "No photos were given"
-        raise StitchError(f"{given}. A panorama needs two or more that overlap.")
+    if len(photos) < 2 and (options.geo or not any(map(spheres.is_wide_frame, photos))):
+        raise _too_few(photos)
     if options.geo:
         _check_mappable(photos)
     return _surveyed(located(photos, options), options, workers, Stopwatch())
+
+
+def _too_few(photos: Sequence[View]) -> StitchError:
+    given = f"{photos[0].name} is the only photo" if photos else "No photos were given"
+    return StitchError(f"{given}. A panorama needs two or more that overlap.")
 
 
 def _check_mappable(photos: Sequence[View]) -> None:
@@ -142,7 +147,9 @@ def _surveyed(photos: Sequence[View], options: Options, workers: Workers, stopwa
 
     features = _OnDemand(lambda id: study(cache.photos[id]))
     with stopwatch.stage("features"), workers.started(read, photos, "Reading") as studied:
-        lazy.load(fisheye, solve, plan, panorama, lazy.module("numpy.ma"))  # which the first np.median would import
+        lazy.load(
+            fisheye, spheres, solve, plan, panorama, lazy.module("numpy.ma")
+        )  # which the first np.median would import
         studied()
     with stopwatch.stage("pairs"):
         finder = matcher.Matcher(cache.previews, features, options, workers)
@@ -154,6 +161,14 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
 
     `on_survey` gets the pairs as the cameras judged them.
     """
+    photos = list(survey.cache.photos.values())
+    with survey.stopwatch.stage("pairs"):
+        shot = spheres.shot_of(photos, survey.cache.previews, options)
+    if shot:
+        return _sphere(shot, survey, options, workers, on_survey)
+    if len(photos) < 2:
+        raise _too_few(photos)
+    spheres.refuse_several(photos, survey.cache.previews, options)
     if survey.graph.repeats and not any(view.is_measured for view in survey.graph.views.values()):
         on_survey(survey := _with_stacks_fused(survey, options, workers))
     graph, previews, stopwatch = survey.graph, survey.cache.previews, survey.stopwatch
@@ -184,6 +199,22 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
     return panorama.Panorama(cache, alignment, composed, omitted, workers, stopwatch, inputs, notes)
 
 
+def _sphere(
+    shot: spheres.Shot, survey: Survey, options: Options, workers: Workers, on_survey: Callable[[Survey], None]
+) -> Panorama:
+    cache, stopwatch = survey.cache, survey.stopwatch
+    if len(cache.photos) == 1:
+        cache = ImageCache(shot.views, options.max_megapixels)
+        for preview in shot.previews:
+            cache.adopt(preview)
+    with stopwatch.stage("cameras"):
+        alignment = shot.alignment()
+    on_survey(replace(survey, cache=cache, graph=ViewGraph(cache.photos, {}).with_pairs(alignment.pairs)))
+    with stopwatch.stage("seams"):
+        _, composed, _ = _composed(alignment, cache, options, workers)
+    return panorama.Panorama(cache, alignment, composed, [], workers, stopwatch, _paths(options.mask))
+
+
 def _with_stacks_fused(survey: Survey, options: Options, workers: Workers) -> Survey:
     cache = survey.cache
     with survey.stopwatch.stage("pairs"):
@@ -209,7 +240,10 @@ def _lone(stack: View, survey: Survey, options: Options, workers: Workers) -> Pa
 
 def follow_template(photos: Sequence[View], options: Options) -> Panorama:
     """The panorama of photos that take the places of those in `options.template`, in order. Nothing is matched."""
-    return _follow(str(options.template), masked(photos, options.mask), options)
+    photos = masked(photos, options.mask)
+    if len(photos) == 1:  # the two cameras of a 360° frame have one input
+        photos = [replace(photos[0], parts=photos[0].inputs)]
+    return _follow(str(options.template), photos, options)
 
 
 def _follow(name: str, new_photos: Sequence[View] | None, options: Options) -> Panorama:
@@ -241,7 +275,8 @@ def _composed(
     may_be_screenshots = alignment.motion.is_flat and not any(v.focal_hint or v.kind == "jpeg" for v in views)
     if options.exact or may_be_screenshots or all(view.is_measured for view in views):
         return exactness.composed(alignment, cache, options, workers, frame)
-    return alignment, plan.compose(alignment, cache.previews, options, workers, frame), []
+    compose = partial(plan.compose, options=options, workers=workers, frame=frame)
+    return alignment, spheres.planned_by_halves(alignment, cache.previews, compose), []
 
 
 def _workers(options: Options) -> Workers:

@@ -10,6 +10,7 @@ from stitcher.align.placement import spares
 from stitcher.api.cache import ImageCache
 from stitcher.api.fisheye import matched
 from stitcher.api.results import Entry, omission, unreadable
+from stitcher.api.spheres import shots_among
 from stitcher.batch.store import DiskStore
 from stitcher.image import grid
 from stitcher.io.header import ranked
@@ -55,9 +56,13 @@ class SortingJob:
             faults = dict(zip(views, workers.map(self._study, views, "Reading"), strict=True))
         left_out = {view.index: fault for view, fault in faults.items() if fault}
         photos, groups = [view.id for view in views if not faults[view]], []
+        previews, spheres = self.store.mapping("preview", tuple(photos)), []
+        for files in shots_among([views[photo] for photo in photos], previews, self.options):
+            self.store.put("graph", files[0].id, ViewGraph({view.id: view for view in files}, {}))
+            spheres.append(Group(sorted(files, key=lambda view: view.index)))
+            photos = [photo for photo in photos if views[photo] not in files]
         if not photos:
-            return Sorting([], [fault for _, fault in sorted(left_out.items())])
-        previews = self.store.mapping("preview", photos)
+            return Sorting(spheres, [fault for _, fault in sorted(left_out.items())])
         with stopwatch.stage("pairs"):
             matcher = Matcher(previews, self.store.mapping("features", photos), self.options, workers)
             graph = with_repeats(matched(photos, matcher, previews, self.options), previews, matcher)
@@ -87,7 +92,7 @@ class SortingJob:
         shares = [
             {stage: spent * len(each) / len(photos) for stage, spent in stopwatch.seconds.items()} for each in groups
         ]
-        return Sorting(list(map(Group, groups, shares)), [fault for _, fault in sorted(left_out.items())])
+        return Sorting([*spheres, *map(Group, groups, shares)], [fault for _, fault in sorted(left_out.items())])
 
     def _study(self, photo: View) -> Entry | None:
         """Stores what is needed of a photo, or says why it is of no use."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from stitcher.api.job import Outputs, side_inputs
 from stitcher.api.results import Entry, empty_result, failure, unreadable
+from stitcher.api.spheres import shots_for_template
 from stitcher.batch.folders import Folder, inputs_within
 from stitcher.batch.grouping import Group, Sorting, SortingJob
 from stitcher.batch.manifest import Manifest, digest, first_of
@@ -92,7 +93,7 @@ class Batch:
         key = f"folder {digest(os.path.realpath(folder.name))}"
         progress, record = _Progress(key, photos, DiskStore(self.scratch / key)), self.manifest.read(key)
         if self.options.template:
-            progress.groups = [Group(photos)] if photos else []
+            progress.groups = [*map(Group, shots_for_template(photos, self.options.template))] if photos else []
         elif record.get("fingerprint") != self.manifest.fingerprint(photos):
             progress.unsorted = photos
         else:

@@ -63,6 +63,10 @@ class Options:
         return self.lens == "fisheye" or (self.lens == "auto" and (self.fov or 0) > _WIDEST_RECTILINEAR)
 
     @property
+    def may_be_fisheye(self) -> bool:
+        return self.lens != "rectilinear" and self.mode != "flat" and not (self.exact or self.geo)
+
+    @property
     def may_be_flat(self) -> bool:
         return self.mode != "rotation" and self.projection in ("auto", "planar") and not self.is_fisheye
 
