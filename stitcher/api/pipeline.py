@@ -30,7 +30,7 @@ from stitcher.runtime.workers import Workers, usable_cores
 
 if TYPE_CHECKING:
     from stitcher.align import omissions, placement, solve, stage
-    from stitcher.api import brackets, exactness, fisheye, panorama, projects, spheres, video
+    from stitcher.api import brackets, exactness, fisheye, panorama, projects, scrolling, spheres, video
     from stitcher.api.panorama import Panorama
     from stitcher.compose import plan
     from stitcher.geometry.canvas import Canvas
@@ -46,6 +46,7 @@ else:
     exactness, stage = lazy.module("stitcher.api.exactness"), lazy.module("stitcher.align.stage")
     video, fisheye = lazy.module("stitcher.api.video"), lazy.module("stitcher.api.fisheye")
     geo, spheres = lazy.module("stitcher.model.geo"), lazy.module("stitcher.api.spheres")
+    scrolling = lazy.module("stitcher.api.scrolling")
     plan, matcher = lazy.module("stitcher.compose.plan"), lazy.module("stitcher.match.matcher")
 
 
@@ -169,6 +170,12 @@ def assemble(survey: Survey, options: Options, workers: Workers, on_survey: Call
     if len(photos) < 2:
         raise _too_few(photos)
     spheres.refuse_several(photos, survey.cache.previews, options)
+    if sum(survey.cache.previews[id].is_screenshot for id in survey.graph.views) > 1:
+        with survey.stopwatch.stage("pairs"):
+            graph, pages = scrolling.with_pages(survey.graph, survey.cache.previews, options)
+        on_survey(survey := replace(survey, graph=graph))
+        if graph.panoramas[0] in pages:
+            return _scrolled(survey, options, workers)
     if survey.graph.repeats and not any(view.is_measured for view in survey.graph.views.values()):
         on_survey(survey := _with_stacks_fused(survey, options, workers))
     graph, previews, stopwatch = survey.graph, survey.cache.previews, survey.stopwatch
@@ -213,6 +220,14 @@ def _sphere(
     with stopwatch.stage("seams"):
         _, composed, _ = _composed(alignment, cache, options, workers)
     return panorama.Panorama(cache, alignment, composed, [], workers, stopwatch, _paths(options.mask))
+
+
+def _scrolled(survey: Survey, options: Options, workers: Workers) -> Panorama:
+    with survey.stopwatch.stage("seams"):
+        cache, alignment, composed = scrolling.composed(survey.graph.among(survey.graph.groups[0]), options)
+    omitted = omissions.left_out(survey.graph, survey.cache.previews, alignment.cameras)
+    inputs = [*_paths(options.mask), *(each.photo.path for each in omitted if each.photo.path)]
+    return panorama.Panorama(cache, alignment, composed, omitted, workers, survey.stopwatch, inputs)
 
 
 def _with_stacks_fused(survey: Survey, options: Options, workers: Workers) -> Survey:

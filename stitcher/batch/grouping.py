@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,9 +22,15 @@ from stitcher.match.tracking import homography_guess
 from stitcher.model.graph import ViewGraph, neighbours, spanning_tree
 from stitcher.model.options import Options
 from stitcher.model.view import View
+from stitcher.runtime import lazy
 from stitcher.runtime.errors import StitchError
 from stitcher.runtime.progress import Stopwatch
 from stitcher.runtime.workers import Workers
+
+if TYPE_CHECKING:
+    from stitcher.api import scrolling
+else:
+    scrolling = lazy.module("stitcher.api.scrolling")
 
 _SAME_VIEW = 0.85  # share of a photo that another shows too; a hand drifts by up to a tenth of the frame
 _PROBES = np.mgrid[0.02:0.98:25j, 0.02:0.98:25j].T
@@ -66,6 +73,8 @@ class SortingJob:
         with stopwatch.stage("pairs"):
             matcher = Matcher(previews, self.store.mapping("features", photos), self.options, workers)
             graph = with_repeats(matched(photos, matcher, previews, self.options), previews, matcher)
+            if sum(views[photo].may_be_screenshot and previews[photo].is_screenshot for photo in photos) > 1:
+                graph, _ = scrolling.with_pages(graph, previews, self.options)
         tried, placed = neighbours(graph.pairs.values()), set[int]()
         for group in graph.panoramas:
             first, *others = members = sorted((views[photo] for photo in group), key=lambda view: view.index)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 Key = tuple[int, int]  # the ids of two photos, the lower first
 Guess = Callable[[Floats], Floats]  # takes points (..., 2) of photo a to about where they are in photo b
 
+_PLAIN = 0.5  # share of a screenshot's pixels that equal the next; noise leaves a photo fewer
+
 
 @dataclass(frozen=True)
 class Preview:
@@ -25,6 +27,14 @@ class Preview:
     view: View
     grey: Raster  # for finding and tracking points
     colour: Raster  # smaller still, for exposure and seams
+
+    @property
+    def is_screenshot(self) -> bool:
+        """Or another lossless picture without noise."""
+        if not self.view.may_be_screenshot:
+            return False
+        rows = self.grey.pixels[::8]
+        return bool(np.count_nonzero(rows[:, 1:] == rows[:, :-1]) > _PLAIN * rows.size)
 
 
 @dataclass(frozen=True)

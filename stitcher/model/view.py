@@ -126,6 +126,12 @@ class View:
         return bool(self.acquisition) or (is_deep_grey and not self.focal_hint and self.kind not in _PHOTO_KINDS)
 
     @property
+    def may_be_screenshot(self) -> bool:
+        """Whether it is lossless and of 8 bits, and states no camera or instrument."""
+        is_lossless = self.kind not in ("jpeg", "video", "bracket", *_PHOTO_KINDS)
+        return is_lossless and self.dtype == "uint8" and not (self.camera or self.focal_hint or self.acquisition)
+
+    @property
     def printed_pixel_size(self) -> tuple[float, float] | None:
         """Micrometres, by a scan's resolution. A camera's or a screen's measures nothing."""
         if not self.resolution or self.focal_hint or round(self.resolution * 25.4) in (72, 96):
