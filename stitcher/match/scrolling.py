@@ -9,17 +9,21 @@ from functools import cache, lru_cache
 from itertools import chain, combinations, pairwise
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
+from stitcher.image import grid
 from stitcher.image.filters import grey_of
 from stitcher.model.alignment import Matches, Pair
 from stitcher.model.view import View
-from stitcher.runtime.arrays import Integers, Pixels
+from stitcher.runtime.arrays import Floats, Integers, Pixels
 
 _PIECES = 16  # of a row
 _SCROLL_BAR = 0.03  # of the width, on either side
 _FEWEST_VOTES = 8  # pieces; one short word has more
 _MOST_CHANGED = 0.01  # of the edges in an overlap: a caret or a pointer
+_EDGE, _DITHER = 40, 2  # grey levels
+_CLOCK = 0.04  # of a row's pixels, which may change in a bar
 _CHANGE_WEIGHT = 3  # against an edge that stands still, as the rules of a list may by chance
 _SAME_SHOT = 0.9  # of the pieces; the rest may be a clock
 _MOST_SHUFFLED = 40  # shots; more are tried only in their order
@@ -69,27 +73,30 @@ def overlap(upper: Pixels, lower: Pixels, shift: int) -> Overlap:
     still, edges = upper == lower, np.diff(lower, axis=0, prepend=lower[:1]) != 0
     moved = (~still).sum(1)
     fixed = (still & edges & (np.diff(upper, axis=0, prepend=upper[:1]) != 0)).sum(1)
-    top, bottom = _bar(fixed, moved), len(lower) - _bar(fixed[::-1], moved[::-1])
-    # The rows of a list that moved by just so many look like a bar, but for those that are seen to move.
-    is_same = (upper[shift:] == lower[:-shift]).all(1) & edges[:-shift].any(1)
-    if len(seen := np.flatnonzero(is_same & (moved[:-shift] > 0) & (moved[shift:] > 0))):
+    gains = fixed - _CHANGE_WEIGHT * np.maximum(moved - _CLOCK * lower.shape[1], 0)
+    top, bottom = _bar(gains, moved), len(lower) - _bar(gains[::-1], moved[::-1])
+    ink = lower != np.bincount(lower[::4].ravel()).argmax()
+    # A list that moved by whole items looks like a bar, but for the rows that are seen to move.
+    is_new = (ink[:-shift] & ~still[:-shift] & ~still[shift:]).any(1)
+    if len(seen := np.flatnonzero(is_new & (upper[shift:] == lower[:-shift]).all(1))):
         top, bottom = min(top, int(seen[0])), max(bottom, int(seen[-1]) + shift + 1)
     if bottom - shift <= top:
         return Overlap(range(0), False)
     here, there = slice(top, bottom - shift), slice(top + shift, bottom)
-    differs = upper[there] != lower[here]
-    floats = still & (lower != np.bincount(lower[top:bottom:4].ravel()).argmax())  # a button or a side bar
-    changed = np.count_nonzero(differs & ~floats[here] & ~floats[there])
-    counts = differs.sum(1)
+    floats = still & ink  # a button or a side bar
+    shown = ~grid.dilate(floats[here] | floats[there], 1)[:, 1:]
+    # A bar's shadow and dithering change the values, but neither add an edge nor remove one.
+    steps = [cv2.absdiff(part[:, 1:], part[:, :-1]) for part in (upper[there], lower[here])]
+    is_edge, is_lost = np.maximum(*steps) > _EDGE, np.minimum(*steps) < _EDGE // 4
+    counts = (cv2.absdiff(upper[there], lower[here]) > _DITHER).sum(1)
     ends = np.flatnonzero(np.diff(counts == counts.min(), prepend=False, append=False)).reshape(-1, 2) + top
     rows = range(*ends[np.diff(ends).argmax()].tolist())
-    return Overlap(rows, bool(changed < _MOST_CHANGED * np.count_nonzero(edges[here] & ~differs)))
+    return Overlap(rows, bool((is_edge & is_lost & shown).sum() < _MOST_CHANGED * (is_edge & ~is_lost).sum()))
 
 
-def _bar(fixed: Integers, moved: Integers) -> int:
-    """The rows before the page begins, from each row's count of both kinds of pixel. A bar's clock may change."""
-    gains = np.cumsum(np.append(0, fixed - _CHANGE_WEIGHT * moved))
-    last = int(gains[: len(gains) // 2].argmax())
+def _bar(gains: Floats, moved: Integers) -> int:
+    """The rows before the page begins, from how much each looks like a bar's, and its count of changed pixels."""
+    last = int(np.cumsum(np.append(0, gains[: len(gains) // 2])).argmax())
     return last + int((moved[last:] > 0).argmax())
 
 

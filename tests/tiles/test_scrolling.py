@@ -70,6 +70,21 @@ def test_a_floating_button_shows_once_and_a_scroll_bar_does_no_harm():
     assert np.array_equal(stitch(shots).to_array()[:, :-8], truth[:, :-8])
 
 
+def test_a_clock_alone_in_its_row_is_no_part_of_the_page():
+    page, offsets = page_of("text"), [0, 402]
+    shots = [shot(page, offset, (255, 255, 255)) for offset in offsets]
+    shots[0][2:30, 200:208], shots[1][:30] = 0, 255
+    assert np.array_equal(stitch(shots).to_array()[30:], whole(page, offsets, bar=(255, 255, 255))[30:])
+
+
+def test_the_shadow_of_a_bar_shows_once():
+    page, offsets = page_of("text"), [0, 470, 955]
+    shots, truth = [shot(page, offset) for offset in offsets], whole(page, offsets)
+    for pixels in (*shots, truth):
+        pixels[TOP : TOP + 20] = pixels[TOP : TOP + 20] * np.linspace(0.6, 0.95, 20)[:, None, None]
+    assert np.array_equal(stitch(shots).to_array(), truth)
+
+
 @pytest.mark.parametrize("kind", ["text", "sparse", "list"])
 def test_shots_with_a_gap_between_them_are_not_joined(kind):
     with pytest.raises(StitchError, match="No overlap"):
