@@ -73,7 +73,7 @@ def test_a_floating_button_shows_once_and_a_scroll_bar_does_no_harm():
 def test_a_clock_alone_in_its_row_is_no_part_of_the_page():
     page, offsets = page_of("text"), [0, 402]
     shots = [shot(page, offset, (255, 255, 255)) for offset in offsets]
-    shots[0][2:30, 200:208], shots[1][:30] = 0, 255
+    shots[0][2:30, 200:208] = 0  # taller than the rest, and gone in the next shot
     assert np.array_equal(stitch(shots).to_array()[30:], whole(page, offsets, bar=(255, 255, 255))[30:])
 
 
