@@ -36,10 +36,10 @@ def levelled(cameras: dict[int, Camera], links: Sequence[Pair], lines: Mapping[i
     _, down, clues = min(
         (_by_cameras(as_stored, 0, links), _by_cameras(*_upright(as_stored), links)), key=lambda fit: fit[0]
     )
-    found = [_line_clues(lines[photo], cameras[photo], down) for photo in lines]
+    found = [line_clues(lines[photo], cameras[photo], down) for photo in lines]
     planes, horizons = map(np.concatenate, zip(*found, strict=True))
     clues = np.vstack([clues, _plausible(horizons, clues, down) / _HORIZON_SIGMA])
-    down = _with_lines(_vertical(clues, down, _HORIZON_SLACK), clues, planes)
+    down = with_lines(_vertical(clues, down, _HORIZON_SLACK), clues, planes)
     right = unit(np.cross(down, np.eye(3)[np.abs(down).argmin()]))
     return {id: camera.in_world(np.array([right, down, np.cross(right, down)])) for id, camera in cameras.items()}
 
@@ -94,7 +94,7 @@ def _vertical(clues: Floats, down: Floats, slack: float, last_slack: float = _LA
     return down
 
 
-def _line_clues(lines: Lines, camera: Camera, down: Floats) -> tuple[Floats, Floats]:
+def line_clues(lines: Lines, camera: Camera, down: Floats) -> tuple[Floats, Floats]:
     """Normals (n, 3) of the planes through the camera and each edge that is about upright; and the directions (m, 3)
     of the long edges that are about level at eye height, as a horizon or a far shore is, each as long as it counts.
     """
@@ -114,7 +114,7 @@ def _plausible(horizons: Floats, clues: Floats, down: Floats) -> Floats:
     return horizons.compress(np.abs(directions @ down) < _PLAUSIBLE * sigmas, axis=0)
 
 
-def _with_lines(down: Floats, clues: Floats, planes: Floats) -> Floats:
+def with_lines(down: Floats, clues: Floats, planes: Floats) -> Floats:
     """The mean vertical by the cameras and the lines, of which half are upright, or else none is: they are branches.
 
     Unlike the likeliest vertical, the mean does not jump when the evidence for the two cases is about even.

@@ -9,7 +9,7 @@ import numpy as np
 from stitcher.align.bundle import FOCAL, SHIFT_X, SHIFT_Y, Bundle, BundleState
 from stitcher.align.fit import Fit
 from stitcher.align.lenses import LensKit
-from stitcher.align.level import _line_clues, _with_lines
+from stitcher.align.level import line_clues, with_lines
 from stitcher.geometry.camera import Camera, Motion
 from stitcher.geometry.lens import Lens
 from stitcher.geometry.rotation import rotation_about, unit
@@ -80,5 +80,5 @@ def _levelled(previews: Sequence[Preview], cameras: Sequence[Camera], down: Floa
     for yaw in np.radians(range(0, 360, 60)):
         face = Camera(_FACE, rotation_about(np.array([0, yaw, 0])) @ _upright(down))
         lines = straight_lines(Raster(_seen(previews, cameras, rays @ face.rotation)))
-        planes.append(_line_clues(lines, face, down)[0])
-    return _with_lines(down, _upright(down)[::2] / _TILT_SIGMA, np.concatenate(planes))
+        planes.append(line_clues(lines, face, down)[0])
+    return with_lines(down, _upright(down)[::2] / _TILT_SIGMA, np.concatenate(planes))
