@@ -19,7 +19,7 @@ from stitcher.geometry.camera import Motion
 from stitcher.geometry.homography import transfer_errors, transform
 from stitcher.image.filters import fitted
 from stitcher.image.raster import Raster
-from stitcher.model.alignment import Preview
+from stitcher.model.alignment import Matches, Preview
 from stitcher.model.graph import ViewGraph
 from stitcher.model.priors import metres
 from stitcher.runtime.arrays import Floats
@@ -27,6 +27,7 @@ from stitcher.runtime.arrays import Floats
 # Of the diagonal: the floor and the cap on a link's error, and the step below which its photos count as copies.
 _LEAST_ERROR, _MOST_ERROR, _LEAST_STEP = 1.5e-4, 0.3, 0.04
 _LEAST_PIXELS = 0.12
+_LINKS_PER_PHOTO = 1.5  # more than these see the same things again, and repeat their errors
 # Of the diagonal: how well a stage or a motorised head repeats a step, and the error that its optics repeat with it.
 _MACHINE_STEP, _MACHINE_ERROR = 0.008, 0.001
 # For each motion: how often it is met, from a camera that states its focal length and otherwise; and the error, as a
@@ -66,6 +67,8 @@ class Clues:
         odds = np.clip(_LAYERING_WEIGHT * np.log(layering / _EVEN_LAYERING + 1e-3), -least, 5 * _UNUSUAL)
         odds -= _UNUSUAL * all((view.channels == 1 or view.kind == "tiff") and not view.focal_hint for view in views)
         odds -= 2 * _UNUSUAL * all(view.gimbal and view.gimbal[1] < -80 for view in views)
+        # A drone flies each other strip backwards, and a hand hardly turns a camera over.
+        odds -= 2 * _UNUSUAL * any(_is_upside_down(link.points) for link in graph.links[:: 1 + len(graph.links) // 50])
         steps = np.linalg.norm(np.diff(metres(views), axis=0), axis=1)
         if len(steps := steps[np.isfinite(steps)]):  # a phone's first fix may be far off, so one jump says little
             odds -= min(len(steps), 4) * np.log1p(min(np.median(steps) / _GPS_WANDER, 2) ** 2)
@@ -164,7 +167,8 @@ def _points(bundle: Bundle) -> Floats:
         np.abs((np.abs(offsets) ** 2).mean(1) - np.abs((offsets**2).mean(1)))
         / (bundle.sizes[bundle.ends[:, 0]] ** 2).sum(1)
     )
-    return np.asarray(POINTS * steps / (steps + _LEAST_STEP**2) * np.minimum(1, 0.35 + 8 * widths))
+    shared = min(1, _LINKS_PER_PHOTO * (len(bundle.photos) - 1) / len(steps))
+    return np.asarray(shared * POINTS * steps / (steps + _LEAST_STEP**2) * np.minimum(1, 0.35 + 8 * widths))
 
 
 def _prior(bundle: Bundle, state: BundleState) -> tuple[Floats, Floats]:
@@ -206,6 +210,11 @@ def _rms(values: Floats) -> float:
     return float(np.sqrt(np.mean(values**2)))
 
 
+def _is_upside_down(points: Matches) -> bool:
+    a, b = ((each - each.mean(0)) @ (1, 1j) for each in (points.in_a, points.in_b))
+    return bool(abs(np.angle(np.vdot(a, b))) > 0.9 * np.pi)
+
+
 def _layering(grey: Raster) -> float:
     """How much brightness and detail change from the top to the bottom, as in a scene with a sky or a floor."""
     pixels = fitted(grey, 40_000).pixels.astype(np.float32)
@@ -230,9 +239,12 @@ def is_regular(graph: ViewGraph) -> bool:
 def _regularity(steps: Floats) -> float:
     """The mean log odds for a machine, of steps as x + iy in diagonals."""
     steps = steps[np.abs(steps) > 2 * _LEAST_STEP]
-    gaps = np.minimum(np.abs(steps[:, None] - steps), np.abs(steps[:, None] + steps))
+    ratios = steps / steps[:, None]
+    gaps = (ratios * np.sign(ratios.real) - 1) * np.abs(steps[:, None])  # along each step, and across it
     tight, loose = (
-        (np.exp(-((gaps / spread) ** 2) / 2).sum(1) - 1) / (spread**2 * max(len(steps) - 1, 1)) + 1
-        for spread in (_MACHINE_STEP, 10 * _MACHINE_STEP)
+        (np.exp(-((gaps.real / along) ** 2 + (gaps.imag / across) ** 2) / 2).sum(1) - 1)
+        / (along * across * max(len(steps) - 1, 1))
+        + 1
+        for along, across in _MACHINE_STEP * np.array([(1, 1), (10, 2)])  # a hand keeps its height, but not its stride
     )
     return float(np.log(0.2 + 0.8 * tight / loose).sum() / max(len(steps), 1))

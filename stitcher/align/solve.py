@@ -136,7 +136,7 @@ def _doubts(graph: ViewGraph, previews: Mapping[int, Preview], fit: Fit, cameras
             f"The photos fit poorly: {named(fit.links[worst].key)} by {fit.link_errors[worst]:.0f} px. "
             "Turn the camera on one spot, or keep farther from near things."
         )
-    unlinked = beyond(graph, overlapping(cameras, least=1 / 3), 2 * _NEAR_HOPS)
+    unlinked = beyond(graph, overlapping(cameras, least=0.5), 2 * _NEAR_HOPS)
     unmatched = (key for key in unlinked if not is_about_right(graph.pairs.get(key)))
     if clash := next((key for key in unmatched if contradicts(previews, cameras, key)), None):
         yield (

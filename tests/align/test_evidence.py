@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.scenes import photograph, sphere_world
+from tests.scenes import flat_world, photograph, scan, sphere_world
 from tests.truth import stitched, tilt_degrees
 from tests.unkind import hand_held, shoot
 
@@ -74,3 +74,18 @@ def test_the_level_does_not_depend_on_the_seed():
     views = hand_held((0, 30, 60), boards=BUSHES)
     downs = [stitched(views, seed=seed).plan.layers[0].camera.rotation[:, 1] for seed in range(3)]
     assert np.degrees(np.ptp(downs, axis=0).max()) < 0.3
+
+
+def test_many_small_steps_do_not_outvote_a_rotation():
+    """All their links see the same wall, and a plane explains its parallax in each."""
+    wall = [(10, 9, 30, -3)]
+    views = [shoot(yaw, 2, boards=wall, seed=k) for k, yaw in enumerate((0, 5, 12, 19, 24, 31))]
+    assert stitched(views).describe()["mode"] == "rotation"
+
+
+def test_two_photos_from_opposite_strips_are_flat():
+    views = [
+        scan(flat_world(), centre, turn, noise=1, distortion=0.01)
+        for centre, turn in (((500, 500), 0), ((800, 530), 178))
+    ]
+    assert stitched(views).describe()["mode"] == "flat"
