@@ -123,12 +123,11 @@ def _doubts(graph: ViewGraph, previews: Mapping[int, Preview], fit: Fit, cameras
     def named(key: Key) -> str:
         return " and ".join(view.name for view in sorted(map(graph.views.__getitem__, key), key=lambda v: v.index))
 
-    def is_about_right(pair: Pair | None) -> bool:
-        """A raised roof puts the points of a true pair well off."""
-        if not pair or not len(points := pair.points):
-            return False
-        errors = np.linalg.norm(guess_of(cameras, pair.key)(points.in_a) - points.in_b, axis=1)
-        return bool(np.median(errors) < REACH * fit.diagonal)
+    def is_about_right(pair: Pair) -> bool:
+        """A raised roof puts a true pair so far off that it is rejected, but its matches still lie near."""
+        matches = pair.matches[pair.inliers]
+        errors = np.linalg.norm(guess_of(cameras, pair.key)(matches.in_a) - matches.in_b, axis=1)
+        return bool((errors < REACH * fit.diagonal).sum() > 4)  # four fit any homography
 
     worst = int(fit.link_errors.argmax())
     if np.median(fit.link_errors) > _FALSE_ERROR * fit.diagonal:
@@ -137,7 +136,8 @@ def _doubts(graph: ViewGraph, previews: Mapping[int, Preview], fit: Fit, cameras
             "Turn the camera on one spot, or keep farther from near things."
         )
     unlinked = beyond(graph, overlapping(cameras, least=0.5), 2 * _NEAR_HOPS)
-    unmatched = (key for key in unlinked if not is_about_right(graph.pairs.get(key)))
+    vouched = {photo for key in unlinked if key in graph.pairs and is_about_right(graph.pairs[key]) for photo in key}
+    unmatched = (key for key in unlinked if vouched.isdisjoint(key))
     if clash := next((key for key in unmatched if contradicts(previews, cameras, key)), None):
         yield (
             f"{named(clash)} are placed on top of each other, but show different things. "
