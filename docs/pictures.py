@@ -29,7 +29,7 @@ def with_seams(panorama):
     plan, picture = panorama.plan, panorama.to_array()
     small_from_canvas = plan.small.matrix @ np.linalg.inv(plan.canvas.matrix)
     flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-    owners = cv2.warpAffine(plan.owners, small_from_canvas[:2], picture.shape[1::-1], flags=flags)
+    owners = cv2.warpAffine(plan.owners.astype(np.int16), small_from_canvas[:2], picture.shape[1::-1], flags=flags)
     kernel = np.ones((3, 3), np.uint8)
     picture[(cv2.dilate(owners, kernel) > cv2.erode(owners, kernel)) & (cv2.erode(owners, kernel) >= 0)] = (255, 255, 0)
     return picture
