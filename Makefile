@@ -26,7 +26,7 @@ test-lowest: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
 		--only-binary :all: --no-binary pyvips --requirement pyproject.toml --extra cluster --extra raw 'pytest>=8.2'
-	$(LOWEST)/bin/python -m pytest -q tests/io tests/released tests/batch/test_cluster.py tests/test_regression.py
+	PYTHONPATH="$(CURDIR)" $(LOWEST)/bin/python -m pytest -q tests/io tests/released tests/batch/test_cluster.py tests/test_regression.py
 
 regression: install
 	$(BIN)/pytest -q tests/test_regression.py
