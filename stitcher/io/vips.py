@@ -16,7 +16,7 @@ from stitcher.runtime.process import Setting
 
 __all__ = ["Error", "Image", "SourceCustom"]
 
-BLOB, INTEGER, TEXT = pyvips.GValue.blob_type, pyvips.GValue.gint_type, pyvips.GValue.refstr_type
+BLOB, TEXT = pyvips.GValue.blob_type, pyvips.GValue.refstr_type
 DTYPES: dict[str, type[np.generic]] = {
     **{"uchar": np.uint8, "ushort": np.uint16, "uint": np.uint32, "float": np.float32},
     **{"char": np.int8, "short": np.int16, "int": np.int32, "double": np.float64},
